@@ -1,0 +1,41 @@
+#!/usr/bin/env node
+import { Command, CommanderError, type CommandUnknownOpts } from '@commander-js/extra-typings';
+import manifest from '../../package.json' with { type: 'json' };
+import { printable } from '../core/format.ts';
+import { InputError } from '../core/input-error.ts';
+import { analyzeCommand } from './analyze.ts';
+import { gemmBenchCommand } from './gemm-bench.ts';
+import { gpusCommand } from './gpus.ts';
+import { occupancyCommand } from './occupancy.ts';
+import { schemaCommand } from './schema.ts';
+
+const BAD_INPUT = 2;
+
+const program = new Command('warpsight')
+  .description(manifest.description)
+  .version(manifest.version)
+  .addCommand(analyzeCommand)
+  .addCommand(occupancyCommand)
+  .addCommand(new Command('gemm').description('matrix products').addCommand(gemmBenchCommand))
+  .addCommand(gpusCommand)
+  .addCommand(schemaCommand);
+
+function throwInsteadOfExiting(command: CommandUnknownOpts): void {
+  command.exitOverride().commands.forEach(throwInsteadOfExiting);
+}
+throwInsteadOfExiting(program);
+
+// A reader such as `head` may close the pipe early.
+process.stdout.on('error', (error: NodeJS.ErrnoException) => {
+  if (error.code !== 'EPIPE') throw error;
+});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : BAD_INPUT;
+  else if (error instanceof InputError) {
+    console.error(`warpsight: ${printable(error.message)}`);
+    process.exitCode = BAD_INPUT;
+  } else throw error;
+}

@@ -1,0 +1,91 @@
+// CSV as people and spreadsheets save it: any separator, lines above the header, blank rows, loose column names.
+import Papa from 'papaparse';
+import { listed } from './format.ts';
+import { InputError } from './input-error.ts';
+
+const SEPARATORS = [',', ';', '\t', '|'];
+
+export interface CsvRow {
+  /** Counted from 1, as an editor shows it. */
+  readonly line: number;
+  readonly cells: readonly string[];
+}
+
+export interface CsvTable {
+  readonly header: readonly string[];
+  readonly rows: readonly CsvRow[];
+}
+
+const splitCells = (text: string, delimiter: string): string[][] =>
+  Papa.parse<string[]>(text, { delimiter, newline: '\n' }).data.map((cells) => cells.map((cell) => cell.trim()));
+
+/** The table under the first line that `isHeader` accepts, or null. */
+export function findTable(text: string, isHeader: (cells: readonly string[]) => boolean): CsvTable | null {
+  const lines = text.split(/\r*\n|\r/);
+  for (const [index, line] of lines.entries()) {
+    for (const separator of SEPARATORS) {
+      const header = line.includes(separator) ? splitCells(line, separator)[0] : undefined;
+      if (!header || !isHeader(header)) continue;
+      const rows = splitCells(lines.slice(index + 1).join('\n'), separator)
+        .map((cells, row) => ({ line: index + row + 2, cells }))
+        .filter(({ cells }) => cells.some(Boolean) && !cells[0]?.startsWith('#') && cells.join() !== header.join());
+      return { header, rows };
+    }
+  }
+  return null;
+}
+
+export interface CsvRecord<Column extends string> {
+  /** Undefined for an empty cell or an absent column. */
+  text(column: Column): string | undefined;
+  integer(column: Column): number | undefined;
+}
+
+const normalName = (name: string): string => name.toLowerCase().replace(/[^a-z0-9]/g, '');
+
+/** Maps each row of a user's table. `columns` gives the other names that each column may have. */
+export function mapRecords<Column extends string, Result>(
+  text: string,
+  columns: Readonly<Record<Column, readonly string[]>>,
+  required: readonly NoInfer<Column>[],
+  convert: (record: CsvRecord<Column>) => Result,
+): Result[] {
+  const positions = (header: readonly string[], column: Column): number[] => {
+    const names = [column, ...columns[column]].map(normalName);
+    return header.flatMap((cell, index) => (names.includes(normalName(cell)) ? [index] : []));
+  };
+  const table = findTable(text, (cells) => required.every((column) => positions(cells, column).length > 0));
+  if (!table) throw new InputError(`no header row names the columns ${listed(required)}`);
+  if (table.rows.length === 0) throw new InputError('there are no rows under the header');
+  const places = new Map((Object.keys(columns) as Column[]).map((name) => [name, positions(table.header, name)]));
+  for (const [column, found] of places)
+    if (found.length > 1) throw new InputError(`the header names the column ${column} twice`);
+
+  return table.rows.map(({ line, cells }) => {
+    const cell = (column: Column): string | undefined => cells[places.get(column)?.[0] ?? -1] || undefined;
+    try {
+      if (cells.slice(table.header.length).some(Boolean))
+        throw new InputError('more cells than the header has; quote values that hold a comma');
+      const empty = required.find((column) => !cell(column));
+      if (empty) throw new InputError(`${empty} is empty`);
+      return convert({
+        text: cell,
+        integer: (column) => (cell(column) ? parseWholeNumber(column, cell(column)!) : undefined),
+      });
+    } catch (error) {
+      throw error instanceof InputError ? new InputError(`line ${line}: ${error.message}`) : error;
+    }
+  });
+}
+
+/** A whole number has no decimals, so a mark before exactly three digits can only group thousands. */
+export function parseWholeNumber(what: string, text: string): number {
+  const plain = text.trim().replace(/^[+']|^="(.*)"$/, '$1');
+  if (/^[1-9]\d{0,2}\.000$/.test(plain))
+    throw new InputError(`${what} "${text}" could be ${plain.slice(0, -4)} or ${plain.replace('.', '')}; write one`);
+  if (/^[1-9]\d{0,2}([,.\s'’_])\d{3}(\1\d{3})*([.,]0{1,2})?$/.test(plain))
+    return Number(plain.replace(/[.,]0{1,2}$/, '').replace(/\D/g, ''));
+  const value = /^\d+([.,]\d+)?(e\+?\d+)?$/i.test(plain) ? Number(plain.replace(',', '.')) : Number.NaN;
+  if (!Number.isSafeInteger(value)) throw new InputError(`${what} must be a whole number, not "${text}"`);
+  return value;
+}

@@ -1,0 +1,41 @@
+// Numbers as they appear in sentences and tables: three significant digits, with a unit.
+
+export function digits(value: number): string {
+  return Math.abs(value) >= 1000 ? whole(value) : String(Number(value.toPrecision(3)));
+}
+
+export const whole = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ',');
+
+export function duration(us: number): string {
+  const size = Math.abs(us);
+  if (size >= 999_500) return `${digits(us / 1e6)} s`;
+  return size >= 999.5 ? `${digits(us / 1e3)} ms` : `${digits(size < 0.005 ? 0 : us)} us`;
+}
+
+export function percent(share: number): string {
+  const points = 100 * share;
+  return `${Math.abs(points) < 2 ? Number(points.toFixed(1)) : Math.round(points)}%`;
+}
+
+export function byteSize(bytes: number): string {
+  const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
+  const power = Math.min(units.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return `${digits(bytes / 1024 ** power)} ${units[power]}`;
+}
+
+export function counted(count: number, singular: string, plural = `${singular}s`): string {
+  return `${Number.isInteger(count) ? whole(count) : digits(count)} ${count === 1 ? singular : plural}`;
+}
+
+export function listed(items: readonly string[], conjunction = 'and'): string {
+  return items.length < 2 ? items.join('') : `${items.slice(0, -1).join(', ')} ${conjunction} ${items.at(-1)}`;
+}
+
+export const dimensions = (sizes: readonly number[]): string => sizes.join('×');
+
+/** Control and direction characters in a user's file would otherwise drive the terminal. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu, (character) =>
+    /\s/.test(character) ? ' ' : '\ufffd',
+  );
+}

@@ -1,0 +1,10 @@
+/** Something the user gave is unusable. The message is one line that names the cause; the command exits with 2. */
+export class InputError extends Error {
+  override readonly name = 'InputError';
+}
+
+export function requireInteger(what: string, value: number, least: number, most: number): number {
+  if (!Number.isInteger(value) || value < least || value > most)
+    throw new InputError(`${what} must be a whole number from ${least} to ${most}, not ${value}`);
+  return value;
+}

@@ -1,0 +1,58 @@
+// Compiles CUDA C++ to machine code in this process.
+import { cString, GpuError, type NativeArgument, NativeLibrary, outHandle } from './library.ts';
+
+const SIGNATURES = {
+  nvrtcGetErrorString: 'i>s',
+  nvrtcCreateProgram: 'pssiSS',
+  nvrtcDestroyProgram: 'p',
+  nvrtcCompileProgram: 'hiS',
+  nvrtcGetProgramLogSize: 'hp',
+  nvrtcGetProgramLog: 'hp',
+  nvrtcGetCUBINSize: 'hp',
+  nvrtcGetCUBIN: 'hp',
+};
+type Name = keyof typeof SIGNATURES;
+
+let library: NativeLibrary<Name> | undefined;
+
+function loaded(): NativeLibrary<Name> {
+  library ??= new NativeLibrary(
+    ['libnvrtc.so.13', 'libnvrtc.so.12', 'nvrtc64_130_0.dll', 'nvrtc64_120_0.dll'],
+    SIGNATURES,
+    'NVRTC (libnvrtc, CUDA 12 or 13) was not found: set CUDA_HOME, or activate a Python environment that has PyTorch',
+  );
+  return library;
+}
+
+function nvrtc(name: Name, ...args: NativeArgument[]): void {
+  const status = loaded().call(name, ...args);
+  if (status !== 0) throw new GpuError(`${name} failed: ${loaded().call('nvrtcGetErrorString', status)}`);
+}
+
+function output(program: bigint, what: 'ProgramLog' | 'CUBIN'): Buffer {
+  const bytes = Buffer.alloc(Number(outHandle((out) => nvrtc(`nvrtcGet${what}Size`, program, out))));
+  nvrtc(`nvrtcGet${what}`, program, bytes);
+  return bytes;
+}
+
+export interface Compilation {
+  readonly fileName: string;
+  readonly source: string;
+  /** By the name under which they are included. */
+  readonly headers: Readonly<Record<string, string>>;
+  readonly flags: readonly string[];
+}
+
+export function compileCubin({ fileName, source, headers, flags }: Compilation): Buffer {
+  const names = Object.keys(headers);
+  const program = outHandle((out) =>
+    nvrtc('nvrtcCreateProgram', out, source, fileName, names.length, Object.values(headers), names),
+  );
+  try {
+    if (loaded().call('nvrtcCompileProgram', program, flags.length, flags) !== 0)
+      throw new GpuError(`${fileName} did not compile: ${cString(output(program, 'ProgramLog'))}`);
+    return output(program, 'CUBIN');
+  } finally {
+    nvrtc('nvrtcDestroyProgram', BigUint64Array.of(program));
+  }
+}

@@ -1,0 +1,74 @@
+// What limits a kernel, as far as its time, its op and its launch can show. Finer causes need counters.
+import { counted, digits, duration, percent } from '../../core/format.ts';
+import { product } from '../../core/numbers.ts';
+import type { Launch } from '../../model/launch.ts';
+import {
+  type Achieved,
+  NEAR_BANDWIDTH_CEILING,
+  NEAR_COMPUTE_CEILING,
+  SMALL_GRID_SM_EFFICIENCY,
+} from '../../model/occupancy-verdict.ts';
+import type { Bottleneck } from '../report.ts';
+
+export interface Verdict {
+  readonly bottleneck: Bottleneck;
+  readonly reason: string;
+}
+
+export interface TimedKernel extends Achieved {
+  readonly meanUs: number;
+  readonly launch: Launch | null;
+  readonly isCommunication: boolean;
+}
+
+// An empty kernel takes 1 to 2 us, so below this most of the time is starting and draining.
+export const SHORT_KERNEL_US = 4;
+const COSTLY_TAIL = 0.2;
+// Below the ceilings but this near one, no other cause can be the larger part.
+const MOSTLY_EXPLAINED = 0.45;
+
+export function bottleneckFromTiming({
+  meanUs,
+  launch,
+  isCommunication,
+  bandwidthShare,
+  computeShare,
+}: TimedKernel): Verdict {
+  if (isCommunication)
+    return { bottleneck: 'communication', reason: 'a collective: its time includes waiting for the other ranks' };
+  const [bandwidth, compute] = [bandwidthShare ?? 0, computeShare ?? 0];
+  const nearestCeiling: Verdict =
+    compute >= bandwidth
+      ? { bottleneck: 'compute', reason: `it reaches ${percent(compute)} of peak arithmetic` }
+      : bandwidth > 1
+        ? {
+            bottleneck: 'cache-bandwidth',
+            reason: `it moves ${digits(bandwidth)} times what device memory can, so L2 serves it`,
+          }
+        : { bottleneck: 'memory-bandwidth', reason: `it reaches ${percent(bandwidth)} of peak bandwidth` };
+
+  if (compute >= NEAR_COMPUTE_CEILING || bandwidth >= NEAR_BANDWIDTH_CEILING) return nearestCeiling;
+  if (meanUs < SHORT_KERNEL_US)
+    return {
+      bottleneck: 'launch-overhead',
+      reason: `at ${duration(meanUs)} a launch, starting and draining take most of its time`,
+    };
+  if (launch?.grid && (launch.smEfficiency ?? 1) < SMALL_GRID_SM_EFFICIENCY)
+    return {
+      bottleneck: 'small-grid',
+      reason: `with ${counted(product(launch.grid), 'block')}, ${launch.idleSms} SMs sit idle`,
+    };
+  if (launch?.lastWaveCost && launch.lastWaveCost.low >= COSTLY_TAIL)
+    return {
+      bottleneck: 'tail-wave',
+      reason: `it takes ${digits(launch.waves!)} waves, and the partly filled last one costs ${percent(launch.lastWaveCost.low)} of its time`,
+    };
+  if (Math.max(compute, bandwidth) >= MOSTLY_EXPLAINED) return nearestCeiling;
+  return {
+    bottleneck: 'unknown',
+    reason:
+      bandwidthShare === null
+        ? 'its work is not known, and its launch shows no fault'
+        : `its op reaches only ${percent(bandwidth)} of peak bandwidth${compute > 0 ? ` and ${percent(compute)} of peak arithmetic` : ''}; Nsight Compute can show why`,
+  };
+}

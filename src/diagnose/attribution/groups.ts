@@ -1,0 +1,89 @@
+// Gathers launches into the rows of the kernel table.
+import { addTo, getOrCreate } from '../../core/collections.ts';
+import type { LaunchConfig } from '../../profile/profile.ts';
+import { NONE } from '../../profile/table.ts';
+import type { Timeline } from '../timeline.ts';
+import type { Trace } from '../trace.ts';
+import type { KernelTraits } from './names.ts';
+import type { OpClass } from './op-classes.ts';
+
+export interface KernelGroup {
+  readonly name: string;
+  readonly traits: KernelTraits;
+  readonly isCommunication: boolean;
+  readonly device: number;
+  readonly config: LaunchConfig | null;
+  readonly op: OpClass | null;
+  launches: number;
+  /** As recorded, and with impossible durations cut back. */
+  totalUs: number;
+  plausibleUs: number;
+  /** The part that belongs to the timeline's steps. */
+  launchesInSteps: number;
+  usInSteps: number;
+  /** The op calls that these launches amount to: a call with several kernels is shared among them by time. */
+  opCalls: number;
+  readonly usBySource: Map<string, number>;
+}
+
+export interface KernelGroups {
+  readonly all: readonly KernelGroup[];
+  groupOf(row: number): KernelGroup | undefined;
+}
+
+export function groupKernels(
+  trace: Trace,
+  timeline: Timeline,
+  classOf: (op: number) => OpClass | undefined,
+): KernelGroups {
+  const { gpuEvents, launchConfigs } = trace.profile;
+  const all: KernelGroup[] = [];
+  const indexes = new Map<string, number>();
+  const indexOfRow = new Int32Array(gpuEvents.count).fill(NONE);
+  // Classes that differ only in a scalar, such as the learning rate, share a row.
+  const opKeys = new Map<string, number>();
+  const opKeyOfClass = new Map<OpClass | null, number>();
+  const opKeyOf = (op: OpClass | null): number =>
+    getOrCreate(opKeyOfClass, op, () => {
+      const text = op && [op.name, op.shapes, op.cost?.flops, op.cost?.bytes, op.cost?.gemm?.layout].join(' ');
+      return getOrCreate(opKeys, text ?? '', () => opKeys.size);
+    });
+
+  for (let row = 0; row < gpuEvents.count; row++) {
+    if (!trace.isKernel(row)) continue;
+    const opRow = gpuEvents.op[row]!;
+    const launcher = classOf(opRow) ?? null;
+    // A step's mark encloses launches but is not their op.
+    const op = launcher?.name.startsWith('ProfilerStep#') ? null : launcher;
+    const key = `${gpuEvents.device[row]} ${gpuEvents.name[row]} ${gpuEvents.config[row]} ${opKeyOf(op)}`;
+    indexOfRow[row] = getOrCreate(indexes, key, () => all.length);
+    all[indexOfRow[row]!] ??= {
+      name: trace.gpuName(row),
+      traits: trace.traitsOf(row),
+      isCommunication: trace.isCommunication(row),
+      device: gpuEvents.device[row]!,
+      config: launchConfigs[gpuEvents.config[row]!] ?? null,
+      op,
+      launches: 0,
+      totalUs: 0,
+      plausibleUs: 0,
+      launchesInSteps: 0,
+      usInSteps: 0,
+      opCalls: 0,
+      usBySource: new Map(),
+    };
+    const group = all[indexOfRow[row]!]!;
+    const us = timeline.durationUs[row]!;
+    group.launches++;
+    group.totalUs += gpuEvents.durationUs[row]!;
+    group.plausibleUs += us;
+    if (op?.kernelUs) group.opCalls += (op.calls * us) / op.kernelUs;
+    if (timeline.stepOfRow[row] !== NONE) {
+      group.launchesInSteps++;
+      group.usInSteps += us;
+    }
+    const source = trace.sourceOf(opRow);
+    if (source) addTo(group.usBySource, source, us);
+  }
+  return { all, groupOf: (row) => all[indexOfRow[row]!] };
+}

@@ -1,0 +1,35 @@
+import { counted, duration } from '../../core/format.ts';
+import type { Gpu } from '../../hardware/gpu.ts';
+import type { Change } from '../replay/change.ts';
+import type { Replay } from '../replay/replay.ts';
+import { type GpuWork, gpuUsOf, type Workload } from '../workload.ts';
+
+export interface FixContext extends Workload {
+  /** Null where the card is unknown. */
+  readonly gpu: Gpu | null;
+  readonly computeCapability: number | null;
+  readonly replay: Replay;
+}
+
+export interface Proposal {
+  readonly title: string;
+  readonly evidence: string;
+  readonly code: readonly string[];
+  readonly catch: string;
+  readonly touched: readonly GpuWork[];
+  /** A function where pricing needs the card's peaks. */
+  readonly change: Change | ((gpu: Gpu) => Change);
+  /** How far, as a share, the predicted new times may be off. */
+  readonly newTimeSpread: number;
+  /** How far the saving may be off besides, since the change may catch more or less than was seen. */
+  readonly savingSpread: number;
+}
+
+export interface Fix {
+  readonly id: string;
+  propose(context: FixContext): Proposal | null;
+}
+
+/** "3 launches and 15.4 ms a step" */
+export const perStep = (work: readonly GpuWork[], { steps }: Workload): string =>
+  `${counted(Math.round(work.length / steps.length) || work.length / steps.length, 'launch', 'launches')} and ${duration(gpuUsOf(work) / steps.length)} a step`;

@@ -1,0 +1,108 @@
+// Works out from the recorded times what each GPU event and each host call was waiting for.
+import { getOrCreate } from '../../core/collections.ts';
+import { lastIndexAtOrBefore } from '../timeline.ts';
+import type { GpuWork, HostCall, Workload } from '../workload.ts';
+
+/** An event starts at the latest of: its launch plus `latencyUs`, and what it follows plus `gapUs`. */
+export interface GpuNode {
+  readonly work: GpuWork;
+  readonly latencyUs: number;
+  /** The event before it on its stream, and any on another stream that it waited for. */
+  readonly follows: readonly GpuWork[];
+  readonly gapUs: number;
+}
+
+export interface HostNode {
+  /** Null for GPU work whose launch was not recorded. */
+  readonly call: HostCall | null;
+  readonly launches: readonly GpuNode[];
+  /** Null unless the call blocks. It returns `tailUs` after the last of these has ended. */
+  readonly awaits: readonly GpuWork[] | null;
+  readonly tailUs: number;
+}
+
+// On an H100 queued kernels follow each other by about 1 us, and an idle GPU starts one about 7 us after the call began.
+const QUEUED_GAP_US = 1.2;
+const LAUNCH_LATENCY_US = 7;
+/** A longer pause means that the event was not simply next in its queue. */
+const LONGEST_QUEUED_GAP_US = 5;
+/** An event that starts later than this after its call returned was waiting for something else. */
+const LONGEST_LAUNCH_DELAY_US = 50;
+// The driver blocks a launch once about a thousand are queued.
+const FULL_QUEUE = { events: 200, callUs: 50 };
+const CLOCK_SLACK_US = 1;
+
+const lastEndedBy = (queue: readonly GpuWork[], timeUs: number): number =>
+  lastIndexAtOrBefore(queue.length, (index) => queue[index]!.endUs, timeUs + CLOCK_SLACK_US);
+
+const latestEndUs = (work: readonly GpuWork[]): number =>
+  work.reduce((latest, { endUs }) => Math.max(latest, endUs), -Infinity);
+
+export const isBlockingCopy = ({ name, launched }: HostCall): boolean =>
+  launched[0]?.kind === 'copy' &&
+  (/Pageable/.test(launched[0].name) || (!/Async/.test(name) && /DtoH|HtoD/.test(launched[0].name)));
+
+class Streams {
+  private readonly queues = new Map<number, GpuWork[]>();
+
+  /** On each stream, the last event so far that had ended by then. */
+  endedBy(timeUs: number): GpuWork[] {
+    return [...this.queues.values()].flatMap((queue) => queue[lastEndedBy(queue, timeUs)] ?? []);
+  }
+
+  pendingAt(timeUs: number): number {
+    return [...this.queues.values()].reduce((count, queue) => count + queue.length - 1 - lastEndedBy(queue, timeUs), 0);
+  }
+
+  add(work: GpuWork): GpuNode {
+    const queue = getOrCreate(this.queues, work.stream, () => []);
+    const follows = queue.slice(-1);
+    const { call, startUs } = work;
+    const wasDelayed = !call || startUs - call.endUs > LONGEST_LAUNCH_DELAY_US;
+    if (startUs - latestEndUs(follows) > LONGEST_QUEUED_GAP_US && (wasDelayed || work.traits.kind === 'communication'))
+      follows.push(
+        ...this.endedBy(startUs).filter(
+          (other) => other.stream !== work.stream && startUs - other.endUs < LONGEST_LAUNCH_DELAY_US,
+        ),
+      );
+    queue.push(work);
+
+    const pauseUs = follows.length > 0 ? startUs - latestEndUs(follows) : Infinity;
+    const sinceCallUs = startUs - (call?.startUs ?? startUs);
+    const waitedForLaunch =
+      !wasDelayed && pauseUs > QUEUED_GAP_US && (pauseUs > LONGEST_QUEUED_GAP_US || pauseUs + call.endUs > startUs);
+    if (waitedForLaunch) return { work, follows, latencyUs: sinceCallUs, gapUs: QUEUED_GAP_US };
+    // An unexplained delay stays where it began: after the launch, or after the event before.
+    if (pauseUs > sinceCallUs && call)
+      return { work, follows, latencyUs: follows.length > 0 ? sinceCallUs : LAUNCH_LATENCY_US, gapUs: QUEUED_GAP_US };
+    return {
+      work,
+      follows,
+      latencyUs: Math.min(sinceCallUs, LAUNCH_LATENCY_US),
+      gapUs: Number.isFinite(pauseUs) ? pauseUs : 0,
+    };
+  }
+}
+
+export function inferDependencies({ work, calls }: Workload): HostNode[] {
+  const streams = new Streams();
+  const nodes: HostNode[] = [];
+  let nextWork = 0;
+  const addUnlaunched = (before: number): void => {
+    for (; nextWork < before; nextWork++)
+      if (!work[nextWork]!.call)
+        nodes.push({ call: null, launches: [streams.add(work[nextWork]!)], awaits: null, tailUs: 0 });
+  };
+
+  for (const call of calls) {
+    addUnlaunched(call.launched[0]?.index ?? 0);
+    const hitFullQueue =
+      call.endUs - call.startUs > FULL_QUEUE.callUs && streams.pendingAt(call.endUs) > FULL_QUEUE.events;
+    const finished = call.launched.length === 0 || hitFullQueue ? streams.endedBy(call.endUs) : null;
+    const launches = call.launched.map((item) => streams.add(item));
+    const awaits = isBlockingCopy(call) && call.launched[0]!.startUs < call.endUs ? call.launched : finished;
+    nodes.push({ call, launches, awaits, tailUs: call.endUs - Math.max(call.startUs, latestEndUs(awaits ?? [])) });
+  }
+  addUnlaunched(work.length);
+  return nodes;
+}

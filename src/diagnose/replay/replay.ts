@@ -1,0 +1,83 @@
+// Runs the recorded steps again with a change made: the host issues calls in order, each stream runs its queue,
+// and a blocking call waits for the GPU. docs/savings.md gives the model and its limits.
+import type { Workload } from '../workload.ts';
+import { Change } from './change.ts';
+import { type HostNode, inferDependencies } from './dependencies.ts';
+import { HostClock } from './host-clock.ts';
+
+// Between the kernels of a graph, measured on an H100.
+const GRAPH_GAP_US = 0.4;
+/** What a call that no longer blocks still costs the host. */
+const ENQUEUE_US = 5;
+
+export interface ReplayOptions {
+  /** Multiplies every new duration, to find the ends of a range. */
+  readonly newTimeScale?: number;
+  /** Multiplies all host time. */
+  readonly hostScale?: number;
+}
+
+export interface Replayed {
+  readonly stepUs: number;
+  /** Per step: the sum of all GPU events, and the host's time outside waits. */
+  readonly gpuUs: number;
+  readonly hostUs: number;
+}
+
+export class Replay {
+  readonly nodes: readonly HostNode[];
+
+  constructor(private readonly workload: Workload) {
+    this.nodes = inferDependencies(workload);
+  }
+
+  run(change = new Change(), { newTimeScale = 1, hostScale = 1 }: ReplayOptions = {}): Replayed {
+    const { steps, work } = this.workload;
+    const clock = new HostClock(change.hostCuts);
+    const endsUs = new Float64Array(work.length);
+    let recordedUs = steps[0]!.hostStartUs;
+    let [nowUs, hostUs, gpuUs, gpuEndUs] = [0, 0, 0, 0];
+    const advanceTo = (untilUs: number): void => {
+      const elapsedUs = hostScale * clock.elapsedUs(recordedUs, untilUs);
+      nowUs += elapsedUs;
+      hostUs += elapsedUs;
+      recordedUs = Math.max(recordedUs, untilUs);
+    };
+
+    for (const { call, launches, awaits, tailUs } of this.nodes) {
+      if (call) advanceTo(call.startUs);
+      for (const { work: item, follows, gapUs, latencyUs } of launches) {
+        let readyUs = 0;
+        for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
+        const newUs = change.durationsUs.get(item);
+        const durationUs = newUs === undefined ? item.durationUs : newUs * newTimeScale;
+        if (newUs !== 0) {
+          const inGraph = change.graphed.has(item);
+          readyUs += inGraph ? Math.min(gapUs, GRAPH_GAP_US) : gapUs;
+          if (call) readyUs = Math.max(readyUs, nowUs + (inGraph ? 0 : latencyUs * hostScale));
+        }
+        endsUs[item.index] = readyUs + durationUs;
+        gpuUs += durationUs;
+        gpuEndUs = Math.max(gpuEndUs, readyUs + durationUs);
+      }
+      if (!call) continue;
+      if (!awaits) {
+        advanceTo(call.endUs);
+        continue;
+      }
+      recordedUs = Math.max(recordedUs, call.endUs);
+      if (change.unblocked.has(call)) nowUs += ENQUEUE_US;
+      else
+        nowUs = Math.max(
+          nowUs,
+          awaits.reduce((latest, item) => Math.max(latest, endsUs[item.index]!), nowUs) + tailUs * hostScale,
+        );
+    }
+    advanceTo(steps.at(-1)!.hostEndUs);
+    return {
+      stepUs: Math.max(nowUs, gpuEndUs) / steps.length,
+      gpuUs: gpuUs / steps.length,
+      hostUs: hostUs / steps.length,
+    };
+  }
+}

@@ -1,0 +1,184 @@
+// The report's one definition: its types, its JSON Schema and the check on saved reports all come from here.
+// Only types are imported from it on the way to a report, so that zod is not loaded.
+import { z } from 'zod';
+import { NUMBER_TYPES } from '../hardware/gpu.ts';
+import type { Launch } from '../model/launch.ts';
+import { OCCUPANCY_VERDICTS } from '../model/occupancy-verdict.ts';
+import { OP_KINDS } from '../model/ops/op.ts';
+import { LIMITERS } from '../model/residency.ts';
+import { PROFILE_FORMATS } from '../profile/profile.ts';
+
+const figure = (meaning?: string) => (meaning ? z.number().nullable().describe(meaning) : z.number().nullable());
+const text = (meaning: string) => z.string().nullable().describe(meaning);
+const sizes = z.array(z.number()).readonly();
+const kind = z.enum([...OP_KINDS, 'communication', 'other']);
+
+const launchSchema: z.ZodType<Launch> = z.object({
+  grid: sizes.nullable(),
+  block: sizes,
+  registersPerThread: z.number(),
+  sharedBytes: z.number(),
+  blocksPerSm: figure('The grid over the SM count: work, not residency.'),
+  warpsPerSm: figure("The grid's warps over the SM count."),
+  smEfficiency: figure('The share of SMs that get a block.'),
+  idleSms: figure(),
+  waves: figure(),
+  lastWaveCost: z
+    .object({ low: z.number(), high: z.number() })
+    .nullable()
+    .describe('Share of the time lost to the last wave.'),
+  residentBlocks: z.number().describe('Blocks on one SM at a time; 0 where the launch cannot run.'),
+  residentWarps: z.number(),
+  occupancy: z.number().describe("Theoretical: resident warps over the SM's limit."),
+  limiters: z.array(z.enum(LIMITERS)),
+  blockLimits: z.record(z.enum(LIMITERS), figure()),
+  carveoutBytes: z.number(),
+  maxCooperativeBlocks: z.number(),
+  clusters: z.object({ blocksEach: z.number(), estimatedActive: z.number() }).nullable(),
+  oneMoreBlock: z.object({ registersPerThread: figure(), sharedBytes: figure(), threadsPerBlock: figure() }),
+  cannotLaunch: z.string().nullable(),
+});
+
+export const kernelSchema = z
+  .object({
+    name: z.string(),
+    shortName: z.string(),
+    kind,
+    device: z.number(),
+    op: text('The innermost op or annotation that launched it.'),
+    shapes: text("The op's tensor inputs."),
+    sources: z.array(z.string()).describe('Where it is launched from, the costliest first.'),
+    launches: z.number(),
+    totalUs: figure('Over the whole file, as recorded.'),
+    launchesPerStep: figure(),
+    perStepUs: figure(),
+    floorUs: figure("A bound on totalUs. An op's floor is shared among its kernels by their time."),
+    noFloorReason: z.string().nullable(),
+    savingUs: figure('What its best single change takes off totalUs.'),
+    tflopPerSecond: figure("The op's arithmetic over the time of all the op's kernels."),
+    gbPerSecond: figure("The op's least traffic over the time of all the op's kernels."),
+    numberType: z.enum(NUMBER_TYPES).nullable(),
+    tensorCores: z.boolean().nullable(),
+    grid: sizes.nullable(),
+    block: sizes.nullable(),
+    launch: launchSchema.nullable(),
+    bottleneck: z.enum([
+      'compute',
+      'memory-bandwidth',
+      'cache-bandwidth',
+      'latency',
+      'launch-overhead',
+      'small-grid',
+      'tail-wave',
+      'uncoalesced',
+      'bank-conflicts',
+      'divergence',
+      'spills',
+      'atomics',
+      'fp64',
+      'instruction-issue',
+      'communication',
+      'unknown',
+    ]),
+    bottleneckReason: z.string(),
+    occupancyVerdict: z.enum(OCCUPANCY_VERDICTS).describe('What raising occupancy would do.'),
+    occupancyReason: z.string(),
+  })
+  .describe('Launches that share a name, a configuration and, where known, an op and shapes.');
+
+export const rangeSchema = z.object({ low: z.number(), expected: z.number(), high: z.number() });
+
+export const savingsSchema = z.object({
+  gpuSavingUs: rangeSchema.nullable().describe('GPU-busy time per step: kernels, copies and memsets.'),
+  stepSavingUs: rangeSchema.nullable().describe('Wall time per step, in the profiled timeline.'),
+});
+
+export const findingSchema = z
+  .object({
+    fix: z.string(),
+    title: z.string(),
+    ...savingsSchema.shape,
+    evidence: z.string(),
+    code: z.array(z.string()).describe('The lines that make the change.'),
+    catch: z.string().describe('What the change costs or needs.'),
+    ops: z.array(
+      z.object({ op: z.string(), shapes: z.string().nullable(), launchesPerStep: z.number(), perStepUs: z.number() }),
+    ),
+    sources: z.array(z.string()),
+    cappedBy: text('Why the step gains less than the GPU does.'),
+    overlaps: z.array(z.string()).describe('Fixes that win some of the same time.'),
+  })
+  .describe('One change, over all the kernels that it touches.');
+
+export const stepTimesSchema = z.object({
+  durationUs: z.number(),
+  computeUs: z.number(),
+  communicationUs: z.number().describe('With no compute beside it.'),
+  copyUs: z.number().describe('Copies and memsets with no kernel beside them.'),
+  idleUs: z.number(),
+});
+
+export const reportSchema = z
+  .object({
+    schemaVersion: z.literal(1),
+    generator: z.literal('warpsight'),
+    format: z.enum(PROFILE_FORMATS),
+    device: z.object({
+      index: figure('The device that steps and findings are about.'),
+      name: z.string().nullable(),
+      gpu: text('The id of the card whose peaks were used.'),
+      computeCapability: z.string().nullable(),
+      smCount: figure(),
+    }),
+    rank: figure(),
+    worldSize: figure(),
+    steps: z.object({
+      count: z.number().describe('A profile with no step marks is one step.'),
+      meanUs: figure(),
+      marked: z.boolean(),
+      mean: stepTimesSchema.nullable(),
+      each: z.array(stepTimesSchema.extend({ name: z.string() })),
+      launchesPerStep: figure(),
+      kernelUsByKind: z.array(z.object({ kind, perStepUs: z.number() })),
+      tflopPerSecond: figure('Matrix arithmetic over wall time.'),
+      modelFlopsUtilization: figure("Matrix arithmetic over what the dense peak of each op's type allows in a step."),
+      peakAllocatedBytes: figure(),
+      peakReservedBytes: figure(),
+    }),
+    floors: z.object({
+      coverage: figure('The share of compute time that has a floor.'),
+      shareOfTime: figure('Those floors over that time.'),
+      advice: text('How to raise the coverage.'),
+    }),
+    findings: z.array(findingSchema).describe('Largest expected step saving first.'),
+    combined: savingsSchema.nullable().describe('All findings made together, with nothing counted twice.'),
+    kernels: z.array(kernelSchema).describe('Every kernel launch is in exactly one row. The costliest first.'),
+    transfers: z
+      .array(
+        z.object({
+          name: z.string(),
+          device: z.number(),
+          count: z.number(),
+          totalUs: z.number(),
+          perStepUs: figure(),
+          bytes: figure(),
+        }),
+      )
+      .describe('Copies and memsets.'),
+    collectives: z.array(
+      z.object({
+        name: z.string(),
+        device: z.number(),
+        bytes: figure('The larger of the input and the output of one call.'),
+        groupSize: figure(),
+        count: z.number(),
+        totalUs: z.number(),
+        perStepUs: figure(),
+      }),
+    ),
+    warnings: z.array(z.object({ code: z.string(), message: z.string() })),
+  })
+  .meta({
+    title: 'warpsight report',
+    description: 'Times are microseconds, shares run from 0 to 1, and null means not known.',
+  });

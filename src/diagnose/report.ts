@@ -1,0 +1,10 @@
+import type { z } from 'zod';
+import type * as schemas from './report-schema.ts';
+
+export type Report = z.output<typeof schemas.reportSchema>;
+export type Kernel = z.output<typeof schemas.kernelSchema>;
+export type Finding = z.output<typeof schemas.findingSchema>;
+export type Range = z.output<typeof schemas.rangeSchema>;
+export type Savings = z.output<typeof schemas.savingsSchema>;
+export type StepTimes = z.output<typeof schemas.stepTimesSchema>;
+export type Bottleneck = Kernel['bottleneck'];

@@ -1,0 +1,46 @@
+// What a reader of the report should know before trusting it.
+import { counted, listed, percent } from '../core/format.ts';
+import type { IdentifiedDevice } from '../hardware/lookup.ts';
+import type { Warning } from '../profile/profile.ts';
+import type { Report } from './report.ts';
+import type { Timeline } from './timeline.ts';
+import type { Trace } from './trace.ts';
+
+const NOTABLE_IDLE_SHARE = 0.1;
+
+export function diagnosisWarnings(
+  trace: Trace,
+  timeline: Timeline,
+  device: IdentifiedDevice,
+  devices: readonly number[],
+  steps: Report['steps'],
+): Warning[] {
+  if (devices.length === 0)
+    return [
+      {
+        code: 'no-gpu-events',
+        message:
+          'The trace has no GPU events. Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], without ' +
+          'CUPTI counter ranges, and check that the profiled code uses the GPU and that no other profiler is attached.',
+      },
+    ];
+  const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
+  const others = devices.filter((index) => index !== timeline.device).map(String);
+  const messages = {
+    'unknown-gpu': device.unknownReason && `${device.unknownReason} Times are shown, but no floors.`,
+    'several-gpus':
+      others.length > 0 &&
+      `Steps and findings are for GPU ${timeline.device}. The profile also has work on ${listed(others)}: pass --device N.`,
+    'no-steps':
+      !timeline.marked && 'No steps are marked, so the whole profile counts as one. Call prof.step() after each.',
+    'impossible-durations':
+      timeline.impossibleDurations > 0 &&
+      `${counted(timeline.impossibleDurations, 'kernel')} outlast the next on their stream, a known profiler fault. ` +
+        'Ranking and savings use the time up to the next kernel.',
+    'profiler-overhead':
+      idleShare > NOTABLE_IDLE_SHARE &&
+      `The GPU is idle for ${percent(idleShare)} of a step, but the profiler slows the host, up to twofold` +
+        `${trace.hasFrames ? ' and more with stacks on, as here' : ''}. Idle time, and savings of it, are smaller without it.`,
+  };
+  return Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
+}

@@ -1,0 +1,32 @@
+import type { Architecture } from './architectures.ts';
+
+export const NUMBER_TYPES = ['fp64', 'fp32', 'tf32', 'bf16', 'fp16', 'fp8', 'int8', 'fp4'] as const;
+export type NumberType = (typeof NUMBER_TYPES)[number];
+
+/** Enough to place blocks on SMs. A card that is not in the catalogue still has this much. */
+export interface SmArray {
+  readonly architecture: Architecture;
+  readonly smCount: number;
+  /** SMs in each group that a cluster must fit into, where one card of this kind was measured. */
+  readonly smsPerGpc?: readonly number[];
+}
+
+export interface Gpu extends SmArray {
+  readonly id: string;
+  readonly name: string;
+  readonly boostMhz: number;
+  readonly memoryGb: number;
+  readonly memoryGbPerSecond: number;
+  readonly l2Bytes: number;
+  /** An upper bound, used for floors. */
+  readonly l2GbPerSecond: number;
+  /** One direction of the link to the host. */
+  readonly hostLinkGbPerSecond: number;
+  /** Dense, with fp32 accumulation. A type that the card lacks is absent. */
+  readonly peakTflops: Readonly<Partial<Record<NumberType, number>>>;
+  /** Where the figures come from. */
+  readonly origin: string;
+}
+
+/** An SM's port to L2 carries 64 bytes a clock, which bounds L2 bandwidth where no figure is published. */
+export const l2PortGbPerSecond = (smCount: number, boostMhz: number): number => (64 * smCount * boostMhz) / 1000;

@@ -1,0 +1,9 @@
+// The library. Everything here keeps working in every later release, so it is kept small.
+export { InputError } from './core/input-error.ts';
+export type { DiagnoseOptions } from './diagnose/diagnose.ts';
+export type { Finding, Kernel, Range, Report } from './diagnose/report.ts';
+export type { Gpu } from './hardware/gpu.ts';
+export { describeGpu, type GpuDescription } from './hardware/gpu-file.ts';
+export { findGpu, listGpus } from './hardware/lookup.ts';
+export { type Launch, type LaunchRequest, modelLaunch } from './model/launch.ts';
+export { analyzeFile } from './node/analyze-file.ts';

@@ -1,0 +1,70 @@
+// A matrix product: row-major C[m,n] = A × B.
+import { roundUp } from '../../core/numbers.ts';
+import type { Work } from '../roofline.ts';
+
+export const GEMM_TYPES = ['bf16', 'fp16', 'tf32', 'fp32', 'fp8', 'fp64', 'int8'] as const;
+export type GemmType = (typeof GEMM_TYPES)[number];
+
+/** N: as in the product, A [m,k] and B [k,n]. T: stored transposed. `x @ W.T` is NT. */
+export const LAYOUTS = ['NT', 'NN', 'TN', 'TT'] as const;
+export type Layout = (typeof LAYOUTS)[number];
+
+export interface GemmProblem {
+  readonly m: number;
+  readonly n: number;
+  readonly k: number;
+  readonly batch: number;
+  readonly dtype: GemmType;
+  readonly layout: Layout;
+}
+
+export const INPUT_BYTES: Readonly<Record<GemmType, number>> = {
+  bf16: 2,
+  fp16: 2,
+  tf32: 4,
+  fp32: 4,
+  fp8: 1,
+  fp64: 8,
+  int8: 1,
+};
+export const OUTPUT_BYTES: Readonly<Record<GemmType, number>> = { ...INPUT_BYTES, fp8: 2, int8: 4 };
+
+/** The widest load, and what the copy engine needs of every row. */
+export const VECTOR_BYTES = 16;
+
+export type GemmAxis = 'm' | 'n' | 'k';
+
+/** The axis that is contiguous in A, in B and in C. */
+export const contiguousAxes = (layout: Layout): [GemmAxis, GemmAxis, GemmAxis] => [
+  layout[0] === 'N' ? 'k' : 'm',
+  layout[1] === 'N' ? 'n' : 'k',
+  'n',
+];
+
+/** The largest power of two, up to 16, that divides the bytes in a row of this many elements. */
+export function rowAlignmentBytes(elements: number, elementBytes: number): number {
+  let alignment = VECTOR_BYTES;
+  while ((elements * elementBytes) % alignment) alignment /= 2;
+  return alignment;
+}
+
+export const misalignedAxes = (problem: GemmProblem): GemmAxis[] =>
+  [...new Set(contiguousAxes(problem.layout))].filter(
+    (axis) => problem[axis] > 1 && rowAlignmentBytes(problem[axis], INPUT_BYTES[problem.dtype]) < VECTOR_BYTES,
+  );
+
+/** Up to whole 128-byte lines where that adds little, else just to 16 bytes. */
+export function paddedSize(size: number, dtype: GemmType): number {
+  const toLines = roundUp(size, 64);
+  return toLines <= 1.02 * size ? toLines : roundUp(size, Math.max(8, VECTOR_BYTES / INPUT_BYTES[dtype]));
+}
+
+export function withAlignedRows(problem: GemmProblem): GemmProblem {
+  const padded = misalignedAxes(problem).map((axis) => [axis, paddedSize(problem[axis], problem.dtype)]);
+  return { ...problem, ...Object.fromEntries(padded) };
+}
+
+export function gemmWork({ m, n, k, batch, dtype }: GemmProblem): Work {
+  const bytes = batch * ((m + n) * k * INPUT_BYTES[dtype] + m * n * OUTPUT_BYTES[dtype]);
+  return { flops: 2 * batch * m * n * k, numberType: dtype, bytes, footprintBytes: bytes };
+}

@@ -1,0 +1,29 @@
+import { ATTENTION_OPS } from './attention.ts';
+import { CONVOLUTION_OPS } from './convolution.ts';
+import { ELEMENTWISE_OPS, elementwiseCost } from './elementwise.ts';
+import { INDEXING_OPS } from './indexing.ts';
+import { MATMUL_OPS } from './matmul.ts';
+import type { OpCall, OpCost, OpModel } from './op.ts';
+import { OPTIMIZER_OPS } from './optimizers.ts';
+import { REDUCTION_OPS } from './reductions.ts';
+
+const OP_MODELS: readonly OpModel[] = [
+  ...MATMUL_OPS,
+  ...ATTENTION_OPS,
+  ...CONVOLUTION_OPS,
+  ...ELEMENTWISE_OPS,
+  ...REDUCTION_OPS,
+  ...INDEXING_OPS,
+  ...OPTIMIZER_OPS,
+];
+
+// With an elementwise kernel but these names, the sizes of the inputs do not give the work.
+const NOT_ELEMENTWISE = /::|^(arange|linspace|eye|repeat_interleave|masked_select|unfold_backward|cudnn_|_cudnn_)/;
+
+/** The least work that an op needs; null where it is not modelled or its record lacks a size. */
+export function opCost(call: OpCall): OpCost | null {
+  const model = OP_MODELS.find(({ names }) => names.test(call.name));
+  const mapsElements = call.hints.elementwiseKernel && /^[a-z_]/.test(call.name) && !NOT_ELEMENTWISE.test(call.name);
+  const cost = model ? model.cost(call) : mapsElements ? elementwiseCost(call) : null;
+  return cost && cost.bytes > 0 && Number.isFinite(cost.bytes + cost.flops) && cost.flops >= 0 ? cost : null;
+}

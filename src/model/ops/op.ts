@@ -1,0 +1,99 @@
+// What an op must do, whatever kernels do it.
+import { sumBy } from '../../core/numbers.ts';
+import type { NumberType } from '../../hardware/gpu.ts';
+import type { GemmProblem } from '../gemm/problem.ts';
+import type { Work } from '../roofline.ts';
+import { type ElementType, storedBytes, type Tensor } from './tensor.ts';
+
+export interface OpInput {
+  readonly tensor: Tensor | null;
+  readonly isTensorList: boolean;
+  /** A list of tensors, by shape: its element type is not recorded. */
+  readonly listDims: readonly (readonly number[])[];
+  readonly value: string;
+}
+
+/** What the op's kernels and its neighbours tell that its own record does not. */
+export interface OpHints {
+  readonly elementType: ElementType | null;
+  readonly tensorCores: boolean;
+  readonly elementwiseKernel: boolean;
+  /** Elements in each tensor list of a multi-tensor op, where the list was too long to record. */
+  readonly listElements: number | null;
+  readonly convolutionOutputDims: readonly number[] | null;
+  readonly convolutionWeightDims: readonly number[] | null;
+}
+
+export interface OpCall {
+  /** Without `aten::`. */
+  readonly name: string;
+  readonly inputs: readonly OpInput[];
+  readonly hints: OpHints;
+}
+
+export const OP_KINDS = [
+  'gemm',
+  'attention',
+  'convolution',
+  'norm',
+  'softmax',
+  'reduction',
+  'elementwise',
+  'copy',
+  'indexing',
+  'pooling',
+  'optimizer',
+  'compiled',
+] as const;
+export type OpKind = (typeof OP_KINDS)[number];
+
+export interface OpCost extends Work {
+  readonly kind: OpKind;
+  readonly reads: readonly Tensor[];
+  readonly writes: readonly Tensor[];
+  /** The part of `flops` that recomputes what the forward pass had, which MFU does not credit. */
+  readonly recomputedFlops?: number;
+  readonly gemm?: GemmProblem;
+}
+
+export interface OpModel {
+  readonly names: RegExp;
+  /** Null where the record lacks something that the cost depends on. */
+  cost(call: OpCall): OpCost | null;
+}
+
+/** A tensor that is in both lists is updated in place. */
+export function traffic(kind: OpKind, reads: readonly Tensor[], writes: readonly Tensor[]): OpCost {
+  return {
+    kind,
+    reads,
+    writes,
+    flops: 0,
+    numberType: 'fp32',
+    bytes: sumBy([...reads, ...writes], storedBytes),
+    footprintBytes: sumBy(new Set([...reads, ...writes]), storedBytes),
+  };
+}
+
+export const tensorAt = (call: OpCall, position: number): Tensor | null => call.inputs[position]?.tensor ?? null;
+
+export const tensorsOf = (call: OpCall, before = call.inputs.length): Tensor[] =>
+  call.inputs.slice(0, before).flatMap(({ tensor }) => tensor ?? []);
+
+/** A recorded `3` or `[1, 2]` as numbers, and `True` or `False` as 1 or 0; null where not recorded. */
+export function numbersAt(call: OpCall, position: number): number[] | null {
+  const text = call.inputs[position]?.value;
+  if (!text) return null;
+  const words = text
+    .replace(/[[\]\s]/g, '')
+    .split(',')
+    .filter(Boolean);
+  const numbers = words.map((word) => (word === 'True' ? 1 : word === 'False' ? 0 : Number(word)));
+  return numbers.every(Number.isFinite) ? numbers : null;
+}
+
+/** fp32 tensors are multiplied as tf32 where the kernels use tensor cores. */
+export function matrixType(type: ElementType, tensorCores: boolean): Exclude<NumberType, 'fp4'> | null {
+  if (type === 'fp32') return tensorCores ? 'tf32' : 'fp32';
+  return type === 'bf16' || type === 'fp16' || type === 'fp8' || type === 'fp64' || type === 'int8' ? type : null;
+}

@@ -1,0 +1,41 @@
+import type { Gpu, NumberType } from '../hardware/gpu.ts';
+
+export interface Work {
+  readonly flops: number;
+  readonly numberType: NumberType;
+  /** The least traffic: every input read once and every output written once. */
+  readonly bytes: number;
+  /** The distinct bytes touched. Less than `bytes` for an update in place. */
+  readonly footprintBytes: number;
+}
+
+export interface Floor {
+  readonly us: number;
+  readonly bound: 'compute' | 'memory-bandwidth' | 'cache-bandwidth';
+}
+
+export const transferUs = (bytes: number, gbPerSecond: number): number => bytes / gbPerSecond / 1e3;
+
+/** A card without tensor cores for a type runs it on its fp32 units. */
+export const peakTflops = (gpu: Gpu, numberType: NumberType): number =>
+  gpu.peakTflops[numberType] ?? gpu.peakTflops.fp32!;
+
+export const arithmeticUs = (gpu: Gpu, flops: number, numberType: NumberType): number =>
+  flops / peakTflops(gpu, numberType) / 1e6;
+
+/** A bound that no kernel beats, not a time that one reaches. */
+export function floorOf(gpu: Gpu, work: Work): Floor {
+  const fitsL2 = work.footprintBytes <= gpu.l2Bytes;
+  const memoryUs = transferUs(work.bytes, fitsL2 ? gpu.l2GbPerSecond : gpu.memoryGbPerSecond);
+  const computeUs = arithmeticUs(gpu, work.flops, work.numberType);
+  if (computeUs >= memoryUs) return { us: computeUs, bound: 'compute' };
+  return { us: memoryUs, bound: fitsL2 ? 'cache-bandwidth' : 'memory-bandwidth' };
+}
+
+// Measured on an H100: large elementwise kernels move 3.0 to 3.1 TB/s of the datasheet's 3.35.
+const STREAMING_EFFICIENCY = 0.91;
+const KERNEL_FIXED_US = 1.5;
+
+/** A prediction: what a well-made kernel takes to stream this much through device memory. */
+export const streamingUs = (gpu: Gpu, bytes: number): number =>
+  KERNEL_FIXED_US + transferUs(bytes, STREAMING_EFFICIENCY * gpu.memoryGbPerSecond);

@@ -1,0 +1,22 @@
+import { InputError } from '../core/input-error.ts';
+
+const CAUSES: Readonly<Record<string, string>> = {
+  ENOENT: 'no such file or folder',
+  ENOTDIR: 'no such file or folder',
+  EISDIR: 'it is a folder, not a file',
+  EACCES: 'permission denied',
+  EPERM: 'permission denied',
+  ENOSPC: 'the disk is full',
+  EROFS: 'the file system is read-only',
+};
+
+/** Runs work on a user's file, and puts the file's name and a plain cause on what goes wrong. */
+export async function aboutFile<Result>(path: string, work: () => Promise<Result>): Promise<Result> {
+  try {
+    return await work();
+  } catch (error) {
+    const { code, syscall, message } = error as NodeJS.ErrnoException;
+    if (!(error instanceof InputError) && !syscall) throw error;
+    throw new InputError(`${path}: ${CAUSES[code ?? ''] ?? message}`);
+  }
+}

@@ -1,0 +1,101 @@
+// What every reader produces. Times are microseconds from an arbitrary origin near the profile's start.
+import type { Table } from './table.ts';
+
+export const GpuEventKind = { kernel: 0, copy: 1, memset: 2 } as const;
+export const HostEventKind = { op: 0, annotation: 1, apiCall: 2, frame: 3 } as const;
+
+export const GPU_EVENT_COLUMNS = {
+  kind: Uint8Array,
+  /** Into `strings`. */
+  name: Int32Array,
+  startUs: Float64Array,
+  durationUs: Float64Array,
+  device: Int32Array,
+  stream: Int32Array,
+  /** Into `launchConfigs`. */
+  config: Int32Array,
+  /** Into `collectives`. */
+  collective: Int32Array,
+  bytes: Float64Array,
+  /** Rows of `hostEvents`: the API call that launched it, and the innermost op or annotation around that. */
+  apiCall: Int32Array,
+  op: Int32Array,
+} as const;
+
+export const HOST_EVENT_COLUMNS = {
+  kind: Uint8Array,
+  name: Int32Array,
+  startUs: Float64Array,
+  durationUs: Float64Array,
+  thread: Int32Array,
+  /** The enclosing op or annotation; for a frame, the calling frame. */
+  parent: Int32Array,
+  /** The innermost Python frame around an op. */
+  frame: Int32Array,
+  /** Into `opInputs`. */
+  inputs: Int32Array,
+  /** Autograd's number, which a backward op shares with its forward op. */
+  sequence: Int32Array,
+} as const;
+
+export interface LaunchConfig {
+  readonly grid: readonly number[] | null;
+  readonly block: readonly number[] | null;
+  readonly registersPerThread: number | null;
+  readonly sharedBytes: number | null;
+}
+
+export interface Collective {
+  readonly name: string;
+  readonly inputElements: number | null;
+  readonly outputElements: number | null;
+  readonly typeName: string | null;
+  readonly groupSize: number | null;
+}
+
+/** One argument of an op, as the framework recorded it. */
+export interface RecordedInput {
+  readonly typeName: string;
+  readonly dims: readonly number[];
+  /** For a list of tensors. Empty where the list was too long to record. */
+  readonly listDims: readonly (readonly number[])[];
+  readonly strides: readonly number[] | null;
+  /** A scalar's value, or a list of them; empty where not recorded. */
+  readonly value: string;
+}
+
+export interface Device {
+  readonly id: number;
+  readonly name: string | null;
+  readonly computeCapability: string | null;
+  readonly smCount: number | null;
+  readonly memoryBytes: number | null;
+}
+
+export interface PeakMemory {
+  readonly allocatedBytes: number;
+  readonly reservedBytes: number | null;
+}
+
+export interface Warning {
+  readonly code: string;
+  readonly message: string;
+}
+
+export const PROFILE_FORMATS = ['pytorch'] as const;
+
+export interface Profile {
+  readonly format: (typeof PROFILE_FORMATS)[number];
+  readonly strings: readonly string[];
+  readonly gpuEvents: Table<typeof GPU_EVENT_COLUMNS>;
+  readonly hostEvents: Table<typeof HOST_EVENT_COLUMNS>;
+  readonly launchConfigs: readonly LaunchConfig[];
+  readonly collectives: readonly Collective[];
+  readonly opInputs: readonly (readonly RecordedInput[])[];
+  readonly vendor: 'nvidia' | 'amd' | null;
+  readonly devices: readonly Device[];
+  readonly peakMemoryByDevice: ReadonlyMap<number, PeakMemory>;
+  readonly rank: number | null;
+  readonly worldSize: number | null;
+  readonly warnings: readonly Warning[];
+}

@@ -1,0 +1,62 @@
+// Picks a reader by the file's content, never by its name.
+import { listed } from '../core/format.ts';
+import { InputError } from '../core/input-error.ts';
+import { concatBytes, utf16Encoding } from '../core/text.ts';
+import type { Profile } from './profile.ts';
+import { chromeTrace } from './readers/chrome/chrome-trace.ts';
+import type { ByteSource, Format, Reader } from './readers/reader.ts';
+
+const FORMATS: readonly Format[] = [chromeTrace];
+const HEAD_BYTES = 64 * 1024;
+
+const ARCHIVES: readonly [RegExp, string][] = [
+  [/^PK..[\s\S]{26}/, 'a zip archive'],
+  [/^[\s\S]{257}ustar/, 'a tar archive'],
+  [/^ý7zXZ/, 'compressed with xz'],
+  [/^BZh\d/, 'compressed with bzip2'],
+  [/^\(µ\/ý/, 'compressed with zstd'],
+];
+
+function refuse(head: string): never {
+  if (head.trim() === '') throw new InputError('it is empty');
+  const archive = ARCHIVES.find(([magic]) => magic.test(head));
+  if (archive) throw new InputError(`it is ${archive[1]}; unpack it first`);
+  if (head.startsWith('version https://git-lfs')) throw new InputError('it is a Git LFS pointer; run `git lfs pull`');
+  throw new InputError(
+    `it is not ${listed(
+      FORMATS.map((format) => format.description),
+      'or',
+    )}`,
+  );
+}
+
+/** Readers see UTF-8 with no byte-order mark, however the text was saved. */
+async function openReader(head: Uint8Array): Promise<Reader> {
+  const utf16 = utf16Encoding(head);
+  const decoder = utf16 && new TextDecoder(utf16);
+  const asUtf8 = (chunk: Uint8Array): Uint8Array =>
+    decoder ? new TextEncoder().encode(decoder.decode(chunk, { stream: true })) : chunk;
+  const start = asUtf8(head).subarray(head[0] === 0xef && head[1] === 0xbb && head[2] === 0xbf ? 3 : 0);
+  const headText = new TextDecoder('latin1').decode(start.subarray(0, HEAD_BYTES));
+  const reader = await (FORMATS.find((format) => format.accepts(headText)) ?? refuse(headText)).createReader();
+  reader.push(start);
+  return { push: (chunk) => reader.push(asUtf8(chunk)), finish: () => reader.finish() };
+}
+
+export async function readProfile(source: ByteSource): Promise<Profile> {
+  let head: Uint8Array = new Uint8Array(0);
+  let reader: Reader | undefined;
+  for await (const chunk of source.chunks()) {
+    if (reader) reader.push(chunk);
+    else head = concatBytes([head, chunk]);
+    if (!reader && head.length >= HEAD_BYTES) reader = await openReader(head);
+  }
+  const problems = source.problems ?? [];
+  if (head.length === 0 && problems[0]) throw new InputError(problems[0]);
+  const profile = await (reader ?? (await openReader(head))).finish();
+  const damage = problems.map((problem) => ({
+    code: 'damaged-file',
+    message: `The file was not read whole: ${problem}.`,
+  }));
+  return { ...profile, warnings: [...damage, ...profile.warnings] };
+}

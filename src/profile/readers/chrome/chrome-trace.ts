@@ -1,0 +1,40 @@
+// Traces in Chrome's JSON format, as the PyTorch profiler writes them.
+import { InputError } from '../../../core/input-error.ts';
+import { ProfileBuilder } from '../../builder.ts';
+import type { Profile } from '../../profile.ts';
+import type { Format, Reader } from '../reader.ts';
+import { KinetoEvents } from './kineto.ts';
+import { readKinetoHeader } from './kineto-header.ts';
+import { TraceScanner } from './scanner.ts';
+
+function createReader(): Reader {
+  const builder = new ProfileBuilder();
+  const kineto = new KinetoEvents(builder);
+  const scanner = new TraceScanner((fields) => kineto.add(fields));
+
+  function finish(): Profile {
+    const { surroundingText, events, lostEvents, cutShort } = scanner.finish();
+    if (events === 0)
+      throw new InputError(cutShort ? 'it ends before its first whole event' : 'it holds no trace events');
+    if (!kineto.recognised && !/"(deviceProperties|schemaVersion)"/.test(surroundingText))
+      throw new InputError('it is a Chrome trace, but none of its events are from a profiler that warpsight reads');
+    if (cutShort) builder.warn('cut-short', 'The file is cut short. Figures cover only the events that are whole.');
+    if (/"ph"\s*:/.test(surroundingText))
+      builder.warn(
+        'trailing-events',
+        'More events follow the end of the trace, and were left out. Are two files joined?',
+      );
+    builder.warnOf(lostEvents, 'damaged event', 'damaged-events', 'could not be read.');
+    kineto.finish();
+    const callsHip = builder.strings.strings.some((text) => /^hip\w*Launch\w*$/.test(text));
+    return builder.finish(readKinetoHeader(surroundingText, callsHip));
+  }
+
+  return { push: (chunk) => scanner.push(chunk), finish };
+}
+
+export const chromeTrace: Format = {
+  description: 'a PyTorch profiler trace',
+  accepts: (head) => /^\s*(\{|\[\s*(\{|\]|$))/.test(head),
+  createReader,
+};

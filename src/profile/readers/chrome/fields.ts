@@ -1,0 +1,131 @@
+// One event of a Chrome trace, as ranges of the scanner's buffer. Nothing is decoded until it is asked for.
+import type { StringTable } from '../../string-table.ts';
+import { NONE } from '../../table.ts';
+
+/** The keys that are read, each with the spellings that it has had. Every other key is skipped. */
+export const EVENT_KEYS = {
+  phase: ['ph'],
+  category: ['cat'],
+  name: ['name'],
+  process: ['pid'],
+  thread: ['tid'],
+  start: ['ts'],
+  duration: ['dur'],
+  args: ['args'],
+} as const;
+
+export const ARGUMENT_KEYS = {
+  opId: ['External id', 'external id'],
+  correlation: ['correlation'],
+  device: ['device', 'Device Id'],
+  stream: ['stream'],
+  registers: ['registers per thread'],
+  sharedBytes: ['shared memory'],
+  grid: ['grid'],
+  block: ['block'],
+  bytes: ['bytes'],
+  inputDims: ['Input Dims', 'Input dims'],
+  inputTypes: ['Input type'],
+  inputStrides: ['Input Strides'],
+  inputValues: ['Concrete Inputs'],
+  sequence: ['Sequence number'],
+  callStack: ['Call stack'],
+  collective: ['Collective name'],
+  inputElements: ['In msg nelems'],
+  outputElements: ['Out msg nelems'],
+  groupSize: ['Group size'],
+  elementType: ['dtype'],
+  allocatedBytes: ['Total Allocated'],
+  reservedBytes: ['Total Reserved'],
+} as const;
+
+type FieldName = keyof typeof EVENT_KEYS | keyof typeof ARGUMENT_KEYS;
+const FIELD_NAMES = [...Object.keys(EVENT_KEYS), ...Object.keys(ARGUMENT_KEYS)];
+export const Field = Object.fromEntries(FIELD_NAMES.map((name, index) => [name, index])) as Record<FieldName, number>;
+
+export const fieldsByKey = (keys: Partial<Record<FieldName, readonly string[]>>): Map<string, number> =>
+  new Map(Object.entries(keys).flatMap(([name, spellings]) => spellings.map((key) => [key, Field[name as FieldName]])));
+
+const utf8 = new TextDecoder('utf-8', { ignoreBOM: true });
+
+/** The PyTorch profiler does not escape strings, so text that is not valid JSON is taken as it stands. */
+function decodeString(bytes: Uint8Array): string {
+  const text = utf8.decode(bytes);
+  if (!text.includes('\\')) return text;
+  try {
+    return JSON.parse(`"${text}"`);
+  } catch {
+    return text;
+  }
+}
+
+export const PHASE_SPAN = 0x58; // X
+export const PHASE_INSTANT = 0x69; // i
+const DIGIT_0 = 0x30;
+const DOT = 0x2e;
+const isDigit = (byte: number): boolean => byte >= DIGIT_0 && byte <= DIGIT_0 + 9;
+
+export class EventFields {
+  bytes: Uint8Array = new Uint8Array(0);
+  private readonly starts = new Int32Array(FIELD_NAMES.length);
+  private readonly ends = new Int32Array(FIELD_NAMES.length);
+  /** Stamping each field with its event's serial number saves clearing them all for every event. */
+  private readonly stamps = new Int32Array(FIELD_NAMES.length);
+  private serial = 0;
+
+  clear(bytes: Uint8Array): void {
+    this.bytes = bytes;
+    this.serial++;
+  }
+
+  /** A string's range leaves out its quotes, so a number written as a string reads as a number. */
+  set(field: number, start: number, end: number): void {
+    this.starts[field] = start;
+    this.ends[field] = end;
+    this.stamps[field] = this.serial;
+  }
+
+  has(field: number): boolean {
+    return this.stamps[field] === this.serial;
+  }
+
+  firstByte(field: number): number {
+    return this.has(field) ? this.bytes[this.starts[field]!]! : 0;
+  }
+
+  text(field: number): string | null {
+    return this.has(field) ? decodeString(this.bytes.subarray(this.starts[field], this.ends[field])) : null;
+  }
+
+  intern(field: number, strings: StringTable): number {
+    return this.has(field)
+      ? strings.internBytes(this.bytes, this.starts[field]!, this.ends[field]!, decodeString)
+      : NONE;
+  }
+
+  /**
+   * The value less `origin`; NaN where absent or no number. The origin comes off before the fraction
+   * is added, because a double keeps only a quarter of a microsecond of an epoch time.
+   */
+  number(field: number, origin = 0): number {
+    if (!this.has(field)) return Number.NaN;
+    const { bytes } = this;
+    const start = this.starts[field]!;
+    const end = this.ends[field]!;
+    let i = start;
+    let wholePart = 0;
+    for (; i < end && isDigit(bytes[i]!); i++) wholePart = wholePart * 10 + (bytes[i]! - DIGIT_0);
+    let fraction = 0;
+    let scale = 1;
+    if (i < end && bytes[i] === DOT)
+      for (i++; i < end && isDigit(bytes[i]!); i++, scale *= 10) fraction = fraction * 10 + (bytes[i]! - DIGIT_0);
+    if (i === end && end > start && end - start < 32) return wholePart - origin + fraction / scale;
+    const value = Number(this.text(field)?.trim() || Number.NaN);
+    return Number.isFinite(value) ? value - origin : Number.NaN;
+  }
+
+  numberOrNull(field: number): number | null {
+    const value = this.number(field);
+    return Number.isNaN(value) ? null : value;
+  }
+}

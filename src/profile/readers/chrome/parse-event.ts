@@ -1,0 +1,125 @@
+// The fast path: one pass over an event's bytes, noting where the wanted values lie. It accepts all valid JSON,
+// and also bare words, missing values, control bytes and unknown escapes. For the rest there is salvage-event.ts.
+import { ARGUMENT_KEYS, EVENT_KEYS, type EventFields, Field, fieldsByKey } from './fields.ts';
+
+export const INCOMPLETE = -1;
+export const MALFORMED = -2;
+const MAX_DEPTH = 64;
+
+const SPACE = 0x20;
+const QUOTE = 0x22;
+export const COMMA = 0x2c;
+const COLON = 0x3a;
+const OPEN_BRACKET = 0x5b;
+const BACKSLASH = 0x5c;
+export const CLOSE_BRACKET = 0x5d;
+export const OPEN_BRACE = 0x7b;
+const CLOSE_BRACE = 0x7d;
+
+const KEY_SLOTS = 4096;
+const ARGS = Field.args;
+
+/** For each slot, a key's hash and its field plus one. */
+function hashTable(fields: Map<string, number>): Int32Array {
+  const table = new Int32Array(2 * KEY_SLOTS);
+  for (const [key, field] of fields) {
+    const hash = [...key].reduce((sofar, character) => (Math.imul(sofar, 16_777_619) + character.charCodeAt(0)) | 0, 0);
+    let slot = hash & (KEY_SLOTS - 1);
+    while (table[2 * slot + 1]) slot = (slot + 1) & (KEY_SLOTS - 1);
+    table.set([hash, field + 1], 2 * slot);
+  }
+  return table;
+}
+
+const EVENT_TABLE = hashTable(fieldsByKey(EVENT_KEYS));
+const ARGUMENT_TABLE = hashTable(fieldsByKey(ARGUMENT_KEYS));
+
+function fieldOf(table: Int32Array, hash: number): number {
+  let slot = hash & (KEY_SLOTS - 1);
+  while (table[2 * slot + 1] !== 0 && table[2 * slot] !== hash) slot = (slot + 1) & (KEY_SLOTS - 1);
+  return table[2 * slot + 1]! - 1;
+}
+
+export function skipSpace(bytes: Uint8Array, i: number, end: number): number {
+  while (i < end && bytes[i]! <= SPACE) i++;
+  return i;
+}
+
+/** From just inside a string to its closing quote; at least `end` where there is none. */
+function closingQuote(bytes: Uint8Array, i: number, end: number): number {
+  for (; i < end; i++) {
+    const byte = bytes[i]!;
+    if (byte === QUOTE) break;
+    if (byte === BACKSLASH) i++;
+  }
+  return i;
+}
+
+function skipNested(bytes: Uint8Array, i: number, end: number): number {
+  for (let depth = 0; i < end; i++) {
+    const byte = bytes[i]!;
+    if (byte === QUOTE) {
+      // A stray quote would turn the rest of the file inside out, so check what follows each string.
+      i = skipSpace(bytes, closingQuote(bytes, i + 1, end) + 1, end);
+      if (i >= end) break;
+      const next = bytes[i--];
+      if (next !== COMMA && next !== CLOSE_BRACKET && next !== COLON && next !== CLOSE_BRACE) return MALFORMED;
+    } else if (byte === OPEN_BRACKET || byte === OPEN_BRACE) {
+      if (++depth > MAX_DEPTH) return MALFORMED;
+    } else if ((byte === CLOSE_BRACKET || byte === CLOSE_BRACE) && --depth === 0) return i + 1;
+  }
+  return INCOMPLETE;
+}
+
+function parseMembers(bytes: Uint8Array, i: number, end: number, table: Int32Array, fields: EventFields): number {
+  for (i++; ; ) {
+    i = skipSpace(bytes, i, end);
+    if (i >= end) return INCOMPLETE;
+    if (bytes[i] === CLOSE_BRACE) return i + 1;
+    if (bytes[i] !== QUOTE) return MALFORMED;
+
+    let hash = 0;
+    for (i++; i < end; i++) {
+      const byte = bytes[i]!;
+      if (byte === QUOTE) break;
+      if (byte === BACKSLASH) i++;
+      hash = (Math.imul(hash, 16_777_619) + byte) | 0;
+    }
+    i = skipSpace(bytes, i + 1, end);
+    if (i >= end) return INCOMPLETE;
+    if (bytes[i] !== COLON) return MALFORMED;
+    i = skipSpace(bytes, i + 1, end);
+    if (i >= end) return INCOMPLETE;
+
+    const field = fieldOf(table, hash);
+    const first = bytes[i]!;
+    let start = i;
+    let stop: number;
+    if (first === QUOTE) {
+      stop = closingQuote(bytes, ++start, end);
+      i = stop + 1;
+    } else if (first === OPEN_BRACE || first === OPEN_BRACKET) {
+      const isArguments = field === ARGS && first === OPEN_BRACE;
+      i = stop = isArguments ? parseMembers(bytes, i, end, ARGUMENT_TABLE, fields) : skipNested(bytes, i, end);
+      if (i < 0) return i;
+    } else {
+      for (; i < end; i++) {
+        const byte = bytes[i]!;
+        if (byte === COMMA || byte <= SPACE || byte === CLOSE_BRACE || byte === QUOTE) break;
+      }
+      stop = i;
+    }
+    if (field >= 0) fields.set(field, start, stop);
+
+    i = skipSpace(bytes, i, end);
+    if (i >= end) return INCOMPLETE;
+    if (bytes[i] === COMMA) i++;
+    else if (bytes[i] !== CLOSE_BRACE) return MALFORMED;
+  }
+}
+
+/** Parses the object that opens at `start`. Returns the offset after it, INCOMPLETE or MALFORMED. */
+export function parseEvent(bytes: Uint8Array, start: number, end: number, fields: EventFields): number {
+  fields.clear(bytes);
+  return parseMembers(bytes, start, end, EVENT_TABLE, fields);
+}

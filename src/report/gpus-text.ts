@@ -1,0 +1,27 @@
+import { digits, whole } from '../core/format.ts';
+import type { Gpu, NumberType } from '../hardware/gpu.ts';
+import { type Column, ifKnown, type Terminal, table } from './terminal.ts';
+
+const SHOWN_TYPES: readonly NumberType[] = ['fp64', 'fp32', 'tf32', 'fp16', 'bf16', 'fp8', 'int8', 'fp4'];
+
+export function gpusText(gpus: readonly Gpu[], screen: Terminal): string[] {
+  const figure = (heading: string, cell: (gpu: Gpu) => string | null): Column<Gpu> => ({
+    heading,
+    cell,
+    align: 'right',
+  });
+  const columns = [
+    { heading: 'id', cell: (gpu: Gpu) => gpu.id },
+    figure('CC', (gpu) => gpu.architecture.computeCapability),
+    figure('SMs', (gpu) => String(gpu.smCount)),
+    figure('GB', (gpu) => String(gpu.memoryGb)),
+    figure('GB/s', (gpu) => whole(gpu.memoryGbPerSecond)),
+    figure('L2 MiB', (gpu) => digits(gpu.l2Bytes / 2 ** 20)),
+    ...SHOWN_TYPES.map((type) => figure(type, (gpu) => ifKnown(gpu.peakTflops[type], digits))),
+  ];
+  return [
+    ...table(gpus, columns, screen),
+    '',
+    'Peaks are dense TFLOP/s with fp32 accumulation. For another card, pass --gpu FILE.json.',
+  ];
+}

@@ -1,0 +1,80 @@
+import { counted, digits, dimensions, duration, percent } from '../core/format.ts';
+import type { Kernel } from '../diagnose/report.ts';
+import { launchFacts } from './launch-text.ts';
+import { facts, ifKnown, section, type Terminal, table } from './terminal.ts';
+
+export const opText = ({ op, shapes }: Pick<Kernel, 'op' | 'shapes'>): string | null =>
+  op && [op.replace(/^aten::/, ''), shapes].filter(Boolean).join(' ');
+
+export const floorShare = ({ floorUs, totalUs }: Kernel): number | null =>
+  floorUs && totalUs ? floorUs / totalUs : null;
+
+export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): string | null {
+  if (tflopPerSecond && !bottleneck.endsWith('bandwidth')) return `${digits(tflopPerSecond)} TF/s`;
+  return ifKnown(gbPerSecond, (rate) => `${digits(rate)} GB/s`);
+}
+
+export function kernelTable(kernels: readonly Kernel[], screen: Terminal): string[] {
+  const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));
+  const hasShapes = kernels.some(({ shapes }) => shapes);
+  const hasFloors = kernels.some(({ floorUs }) => floorUs);
+  const columns: Parameters<typeof table<Kernel>>[1] = [
+    { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) },
+    { heading: 'a step', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
+    { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
+    {
+      heading: hasShapes ? 'op, or kernel' : 'kernel',
+      elastic: true,
+      cell: (kernel) => (kernel.shapes ? opText(kernel) : kernel.shortName),
+    },
+    ...(hasFloors
+      ? ([
+          { heading: 'rate', align: 'right', cell: rateText },
+          { heading: 'floor', align: 'right', cell: (kernel: Kernel) => ifKnown(floorShare(kernel), percent) },
+        ] as const)
+      : [{ heading: 'grid', cell: (kernel: Kernel) => ifKnown(kernel.grid, dimensions) }]),
+    { heading: 'bottleneck', cell: (kernel) => kernel.bottleneck },
+    {
+      heading: 'occupancy',
+      cell: ({ launch, occupancyVerdict }) => launch && `${percent(launch.occupancy).padStart(4)} ${occupancyVerdict}`,
+    },
+  ];
+  return table(kernels, columns, screen);
+}
+
+export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
+  const { totalUs, launches, launch } = kernel;
+  const rates = [
+    ifKnown(kernel.tflopPerSecond, (rate) => `${digits(rate)} TFLOP/s in ${kernel.numberType}`),
+    ifKnown(kernel.gbPerSecond, (rate) => `${digits(rate)} GB/s`),
+  ].filter(Boolean);
+  const lines = facts(
+    [
+      ['Name', kernel.name !== kernel.shortName && kernel.name],
+      ['Op', ifKnown(kernel.op, (op) => `${op} ${kernel.shapes ?? '(no shapes recorded)'}`)],
+      ['Source', kernel.sources.join('; ') || (kernel.op && 'not recorded; profile with with_stack=True')],
+      [
+        'Time',
+        ifKnown(
+          totalUs,
+          (us) => `${duration(us)} in ${counted(launches, 'launch', 'launches')}, ${duration(us / launches)} each`,
+        ),
+      ],
+      [
+        'Floor',
+        ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
+          `none: ${kernel.noFloorReason}`,
+      ],
+      ['Achieved', rates.join(', ')],
+      ['Tensor cores', ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known'],
+      ['Bottleneck', `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
+      ['More occupancy?', `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],
+      ['Best change wins', kernel.savingUs ? `${duration(kernel.savingUs)} of its time` : null],
+      ...(launch
+        ? launchFacts(launch)
+        : [['Grid', ifKnown(kernel.grid, dimensions)] as const, ['Block', ifKnown(kernel.block, dimensions)] as const]),
+    ],
+    screen,
+  );
+  return section(`Kernel ${rank}: ${kernel.shortName}`, lines, screen);
+}

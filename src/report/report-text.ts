@@ -1,0 +1,81 @@
+// The report as one or two screens: what to change, where the step goes, the costliest kernels.
+import { byteSize, counted, digits, duration, percent, printable } from '../core/format.ts';
+import { sumBy } from '../core/numbers.ts';
+import type { Report } from '../diagnose/report.ts';
+import { findingsText } from './findings-text.ts';
+import { kernelTable } from './kernels-text.ts';
+import { ifKnown, section, type Terminal, wrapped } from './terminal.ts';
+
+const KERNELS_SHOWN = 12;
+const BAR_WIDTH = 30;
+
+export function headline({ device, steps, rank }: Report): string {
+  const time = ifKnown(steps.meanUs, (us) => `${counted(steps.count, 'step')} of ${duration(us)}`);
+  return [device.name ?? 'unknown GPU', ifKnown(rank, (index) => `rank ${index}`), time].filter(Boolean).join(' · ');
+}
+
+export function stepParts({ steps: { mean } }: Report): [string, number][] {
+  if (!mean) return [];
+  return [
+    ['compute', mean.computeUs],
+    ['communication', mean.communicationUs],
+    ['copies', mean.copyUs],
+    ['idle', mean.idleUs],
+  ];
+}
+
+export function stepSentences({ steps, floors }: Report): string[] {
+  const kernelUs = sumBy(steps.kernelUsByKind, ({ perStepUs }) => perStepUs);
+  const kinds = steps.kernelUsByKind.filter(({ perStepUs }) => perStepUs >= 0.02 * kernelUs && perStepUs > 0);
+  const sentences = [
+    kinds.length > 0 &&
+      `Kernel time: ${kinds.map(({ kind, perStepUs }) => `${kind} ${percent(perStepUs / kernelUs)}`).join(', ')}.`,
+    ifKnown(
+      steps.tflopPerSecond,
+      (rate) =>
+        `${digits(rate)} TFLOP/s over the step${ifKnown(steps.modelFlopsUtilization, (share) => `, ${percent(share)} model FLOPs utilisation`) ?? ''}.`,
+    ),
+    ifKnown(
+      steps.peakAllocatedBytes,
+      (bytes) =>
+        `Peak memory ${byteSize(bytes)}${ifKnown(steps.peakReservedBytes, (reserved) => ` (${byteSize(reserved)} reserved)`) ?? ''}.`,
+    ),
+    ifKnown(
+      floors.shareOfTime,
+      (share) =>
+        `${percent(floors.coverage!)} of compute time has a floor; the floors come to ${percent(share)} of it.`,
+    ),
+    floors.advice,
+  ];
+  return sentences.filter((sentence) => typeof sentence === 'string');
+}
+
+function stepLines(report: Report, screen: Terminal): string[] {
+  const stepUs = report.steps.meanUs;
+  if (!stepUs) return [];
+  const bars = stepParts(report).map(([label, us]) =>
+    `  ${label.padEnd(13)} ${duration(us).padStart(9)} ${percent(us / stepUs).padStart(5)}  ${'█'.repeat(Math.round((BAR_WIDTH * us) / stepUs))}`.trimEnd(),
+  );
+  return [...bars, ...wrapped(stepSentences(report).join(' '), screen, '  ')];
+}
+
+export function reportText(report: Report, label: string, showAll: boolean, screen: Terminal): string[] {
+  const { kernels, warnings } = report;
+  const shown = showAll ? kernels : kernels.slice(0, KERNELS_SHOWN);
+  const hint = screen.style.dim(`  --kernel N shows one in full${showAll ? '' : ', and --all shows everything'}.`);
+  return [
+    `${screen.style.bold(printable(label))} · ${printable(headline(report))}`,
+    ...section('What to change', report.steps.meanUs ? findingsText(report, showAll, screen) : [], screen),
+    ...section('Where a step goes', stepLines(report, screen), screen),
+    ...section(
+      `Kernels (${shown.length} of ${kernels.length})`,
+      shown.length > 0 ? [...kernelTable(shown, screen), hint] : [],
+      screen,
+    ),
+    ...section(
+      'Notes',
+      warnings.flatMap(({ message }) => wrapped(message, screen, '  - ')),
+      screen,
+    ),
+  ];
+}

@@ -1,0 +1,94 @@
+// Laying out text for a terminal. Every helper here makes its text printable, since most of it comes from a file.
+import colors from 'picocolors';
+import stringWidth from 'string-width';
+import { printable } from '../core/format.ts';
+
+export interface Terminal {
+  readonly columns: number;
+  readonly style: ReturnType<typeof colors.createColors>;
+}
+
+export const terminal = (columns: number, colored: boolean): Terminal => ({
+  columns,
+  style: colors.createColors(colored),
+});
+
+const widthOf = (text: string): number => (/^[ -~×…·]*$/.test(text) ? text.length : stringWidth(text));
+
+export function clipped(text: string, width: number): string {
+  const clean = printable(text);
+  if (widthOf(clean) <= width) return clean;
+  const kept = [...clean.slice(0, width)];
+  while (kept.length > 0 && widthOf(kept.join('')) >= width) kept.pop();
+  return `${kept.join('')}…`;
+}
+
+export function wrapped(
+  text: string,
+  { columns }: Terminal,
+  firstPrefix = '',
+  prefix = ' '.repeat(firstPrefix.length),
+): string[] {
+  const lines: string[] = [];
+  let line = '';
+  for (const word of printable(text).split(' ')) {
+    if (line && prefix.length + widthOf(line) + 1 + widthOf(word) > columns) {
+      lines.push(line);
+      line = word;
+    } else line = line ? `${line} ${word}` : word;
+  }
+  return [...lines, line].map((each, index) => (index === 0 ? firstPrefix : prefix) + each);
+}
+
+export interface Column<Row> {
+  readonly heading: string;
+  readonly cell: (row: Row) => string | null;
+  readonly align?: 'right';
+  /** Gives way when the table is too wide for the terminal. */
+  readonly elastic?: boolean;
+}
+
+const NARROWEST_ELASTIC = 12;
+
+/** An unknown cell shows as a dash. */
+export function table<Row>(
+  rows: readonly Row[],
+  columns: readonly Column<Row>[],
+  { columns: available, style }: Terminal,
+): string[] {
+  const cells = [
+    columns.map(({ heading }) => heading),
+    ...rows.map((row) => columns.map(({ cell }) => clipped(cell(row) ?? '-', 200))),
+  ];
+  const widths = columns.map((_, index) => cells.reduce((widest, row) => Math.max(widest, widthOf(row[index]!)), 0));
+  for (let excess = widths.reduce((total, width) => total + width + 2, 0) - available; excess > 0; excess--) {
+    const widest = Math.max(...widths.filter((_, index) => columns[index]!.elastic));
+    if (widest <= NARROWEST_ELASTIC) break;
+    widths[widths.findIndex((width, index) => width === widest && columns[index]!.elastic)]!--;
+  }
+  return cells.map((row, rowIndex) => {
+    const padded = row.map((cell, index) => {
+      const text = clipped(cell, widths[index]!);
+      const padding = ' '.repeat(Math.max(0, widths[index]! - widthOf(text)));
+      return columns[index]!.align ? padding + text : text + padding;
+    });
+    const line = `  ${padded.join('  ')}`.trimEnd();
+    return rowIndex === 0 ? style.dim(line) : line;
+  });
+}
+
+export type Fact = readonly [label: string, value: string | null | false | undefined];
+
+/** Labelled lines; those with no value are left out. */
+export function facts(entries: readonly Fact[], screen: Terminal): string[] {
+  const known = entries.filter(([, value]) => value);
+  const width = Math.max(...known.map(([label]) => label.length));
+  return known.flatMap(([label, value]) => wrapped(value as string, screen, `  ${label.padEnd(width)}  `));
+}
+
+export const section = (heading: string, lines: readonly string[], { style }: Terminal): string[] =>
+  lines.length > 0 ? ['', style.bold(printable(heading)), ...lines] : [];
+
+/** Formats a figure that may be unknown. */
+export const ifKnown = <Value>(value: Value | null | undefined, format: (value: Value) => string): string | null =>
+  value === null || value === undefined ? null : format(value);
