@@ -5,7 +5,7 @@ import { type Terminal, terminal } from '../report/terminal.ts';
 export function screen(): Terminal {
   const { isTTY, columns } = process.stdout;
   const colored = colors.isColorSupported && (Boolean(isTTY) || 'FORCE_COLOR' in process.env);
-  return terminal(isTTY && columns ? clamp(columns, 60, 140) : 110, colored);
+  return terminal(isTTY && columns ? clamp(columns, 60, 160) : 120, colored);
 }
 
 export const printLines = (lines: readonly string[]): void =>

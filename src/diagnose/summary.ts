@@ -29,7 +29,7 @@ function matrixRates(
   if (counted.length === 0 || timeOf(counted) < LEAST_MATRIX_COVERAGE * timeOf(matrix))
     return { tflopPerSecond: null, modelFlopsUtilization: null };
   const flopsOf = ({ op, opCalls, usInSteps, plausibleUs }: KernelGroup): number =>
-    ((op!.cost!.flops - (op!.cost!.recomputedFlops ?? 0)) * opCalls * usInSteps) / plausibleUs;
+    ((op!.cost!.modelFlops ?? op!.cost!.flops) * opCalls * usInSteps) / plausibleUs;
   return {
     tflopPerSecond: sumBy(counted, flopsOf) / wallUs / 1e6,
     modelFlopsUtilization:
@@ -86,7 +86,8 @@ function coverageAdvice(trace: Trace, uncovered: readonly Kernel[], gpu: Gpu | n
   for (const { op, shapes, totalUs } of uncovered) addTo(usByOp, shapes && op, totalUs ?? 0);
   const [op, us] = maxBy(usByOp, ([, us]) => us)!;
   const share = percent(us / sumBy(uncovered, ({ totalUs }) => totalUs ?? 0));
-  if (op) return `Of the rest, ${share} is under ${op}, whose work cannot be told from its record.`;
+  if (op)
+    return `Of the rest, ${share} is under ${op}: ${uncovered.find((kernel) => kernel.op === op)!.noFloorReason}.`;
   return trace.hostRowsNamed(/GraphLaunch/).length > 0
     ? `Of the rest, ${share} has no op with shapes, as in a CUDA graph: profile one step with graphs off.`
     : `Of the rest, ${share} has no op with shapes: it was launched before the profiler started, or by custom code.`;

@@ -75,7 +75,7 @@ export function identifyDevice(device: RecordedDevice, chosen?: Gpu): Identified
     return { gpu: chosen, sms: chosen, unknownReason: null };
   }
   if (device.vendor === 'amd')
-    return { gpu: null, sms: null, unknownReason: `${label} is an AMD card, and only NVIDIA's are modelled.` };
+    return { gpu: null, sms: null, unknownReason: "The GPU is AMD's, and only NVIDIA's cards are modelled." };
 
   const named = device.name ? byDriverName(device.name) : undefined;
   const conflict = named && contradiction(device, named);

@@ -1,7 +1,9 @@
 import { counted, digits, dimensions, duration, percent } from '../core/format.ts';
 import type { Kernel } from '../diagnose/report.ts';
 import { launchFacts } from './launch-text.ts';
-import { facts, ifKnown, section, type Terminal, table } from './terminal.ts';
+import { type Column, facts, ifKnown, section, type Terminal, table } from './terminal.ts';
+
+const WIDE_SCREEN = 130;
 
 export const opText = ({ op, shapes }: Pick<Kernel, 'op' | 'shapes'>): string | null =>
   op && [op.replace(/^aten::/, ''), shapes].filter(Boolean).join(' ');
@@ -16,23 +18,20 @@ export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): s
 
 export function kernelTable(kernels: readonly Kernel[], screen: Terminal): string[] {
   const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));
-  const hasShapes = kernels.some(({ shapes }) => shapes);
+  const hasOps = kernels.some(({ op }) => op);
   const hasFloors = kernels.some(({ floorUs }) => floorUs);
-  const columns: Parameters<typeof table<Kernel>>[1] = [
+  const columns: Column<Kernel>[] = [
     { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) },
     { heading: 'a step', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
     { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
-    {
-      heading: hasShapes ? 'op, or kernel' : 'kernel',
-      elastic: true,
-      cell: (kernel) => (kernel.shapes ? opText(kernel) : kernel.shortName),
-    },
-    ...(hasFloors
-      ? ([
-          { heading: 'rate', align: 'right', cell: rateText },
-          { heading: 'floor', align: 'right', cell: (kernel: Kernel) => ifKnown(floorShare(kernel), percent) },
-        ] as const)
-      : [{ heading: 'grid', cell: (kernel: Kernel) => ifKnown(kernel.grid, dimensions) }]),
+    ...(hasOps ? [{ heading: 'op', elastic: true, cell: opText }] : []),
+    { heading: 'kernel', elastic: true, cell: (kernel) => kernel.shortName },
+    ...(hasFloors && screen.columns >= WIDE_SCREEN
+      ? [{ heading: 'rate', align: 'right', cell: rateText } as const]
+      : []),
+    hasFloors
+      ? { heading: 'floor', align: 'right', cell: (kernel) => ifKnown(floorShare(kernel), percent) }
+      : { heading: 'grid', cell: (kernel) => ifKnown(kernel.grid, dimensions) },
     { heading: 'bottleneck', cell: (kernel) => kernel.bottleneck },
     {
       heading: 'occupancy',

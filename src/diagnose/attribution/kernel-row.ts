@@ -31,14 +31,19 @@ export function launchOf({ sms }: IdentifiedDevice, config: LaunchConfig | null)
   });
 }
 
-function occupancyAdvice(timed: TimedKernel, bottleneck: Kernel['bottleneck']): OccupancyAdvice {
+function occupancyAdvice(timed: TimedKernel, bottleneck: Kernel['bottleneck'], kind: KernelKind): OccupancyAdvice {
   if (bottleneck === 'communication')
     return { verdict: 'sideshow', reason: 'a collective waits on links and ranks, not on warps' };
   if (bottleneck === 'launch-overhead')
     return { verdict: 'sideshow', reason: 'it is too short for residency to matter' };
-  return timed.launch
-    ? adviseOnOccupancy(timed.launch, timed)
-    : { verdict: 'unknown', reason: 'its occupancy is not known' };
+  if (!timed.launch) return { verdict: 'unknown', reason: 'its occupancy is not known' };
+  const advice = adviseOnOccupancy(timed.launch, timed);
+  // Only a single-pass kernel is known to move no more than its op's least traffic.
+  if (advice.verdict !== 'lever' || kind === 'elementwise' || kind === 'copy') return advice;
+  return {
+    verdict: 'unknown',
+    reason: 'it is below the ceilings, but may be rereading its data; only counters can tell',
+  };
 }
 
 /** `savingShare` is what its best single change takes off its time; `stepCount` is 0 off the main device. */
@@ -62,7 +67,7 @@ export function kernelRow(
     tiled: isMatrixKind(traits.kind),
   };
   const { bottleneck, reason } = bottleneckFromTiming(timed);
-  const occupancy = occupancyAdvice(timed, bottleneck);
+  const occupancy = occupancyAdvice(timed, bottleneck, traits.kind);
   const floorUs = op?.floor && cost ? op.floor.us * group.opCalls : null;
   const whyNoFloor = group.isCommunication
     ? 'collectives have no floor'

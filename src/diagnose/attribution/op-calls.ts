@@ -60,6 +60,7 @@ export class OpCalls {
         tensorCores:
           traits.some((kernel) => kernel.tensorCores) || traits.every((kernel) => kernel.tensorCores === null),
         elementwiseKernel: traits.length > 0 && traits.every(({ kind }) => kind === 'elementwise'),
+        transformed: kernels.some((row) => /winograd|fft/i.test(trace.gpuName(row))),
         listElements: this.listElements(kernels),
         convolutionOutputDims: name === 'cudnn_convolution' ? this.outputSeenInBackward(recorded) : null,
         convolutionWeightDims: name.endsWith('_backward_weight') ? this.weightOfEnclosingBackward(op) : null,

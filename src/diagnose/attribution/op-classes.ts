@@ -26,15 +26,18 @@ const FLOOR_TOLERANCE = 1.03;
 
 /** `x * x` is recorded like a product of two tensors. */
 function withRepeatsReadOnce(cost: OpCost): OpCost {
-  const distinct = new Map(cost.reads.map((tensor) => [`${tensor.type} ${tensor.dims}`, tensor]));
-  return cost.kind === 'elementwise' ? traffic(cost.kind, [...distinct.values()], cost.writes) : cost;
+  if (cost.kind !== 'elementwise' && cost.kind !== 'optimizer') return cost;
+  const distinct = new Map(
+    cost.reads.map((tensor) => [`${tensor.type} ${tensor.dims} ${cost.writes.includes(tensor)}`, tensor]),
+  );
+  return traffic(cost.kind, [...distinct.values()], cost.writes);
 }
 
 /** A floor that the op has beaten is wrong, and is not shown. */
 function settleFloor(op: OpClass, gpu: Gpu | null): void {
   if (!op.cost) {
     op.noFloorReason =
-      op.call.inputs.length === 0 ? 'no shapes were recorded' : `the work of ${op.name} cannot be told from its record`;
+      op.call.inputs.length === 0 ? 'no shapes were recorded' : "the op's work cannot be told from its record";
     return;
   }
   if (!gpu) return;

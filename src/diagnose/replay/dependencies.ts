@@ -18,6 +18,8 @@ export interface HostNode {
   readonly launches: readonly GpuNode[];
   /** Null unless the call blocks. It returns `tailUs` after the last of these has ended. */
   readonly awaits: readonly GpuWork[] | null;
+  /** Whether it also waits for work from before the first step. */
+  readonly awaitsBacklog: boolean;
   readonly tailUs: number;
 }
 
@@ -84,14 +86,20 @@ class Streams {
   }
 }
 
-export function inferDependencies({ work, calls }: Workload): HostNode[] {
+export function inferDependencies({ work, calls, steps }: Workload): HostNode[] {
   const streams = new Streams();
   const nodes: HostNode[] = [];
   let nextWork = 0;
   const addUnlaunched = (before: number): void => {
     for (; nextWork < before; nextWork++)
       if (!work[nextWork]!.call)
-        nodes.push({ call: null, launches: [streams.add(work[nextWork]!)], awaits: null, tailUs: 0 });
+        nodes.push({
+          call: null,
+          launches: [streams.add(work[nextWork]!)],
+          awaits: null,
+          awaitsBacklog: false,
+          tailUs: 0,
+        });
   };
 
   for (const call of calls) {
@@ -101,7 +109,10 @@ export function inferDependencies({ work, calls }: Workload): HostNode[] {
     const finished = call.launched.length === 0 || hitFullQueue ? streams.endedBy(call.endUs) : null;
     const launches = call.launched.map((item) => streams.add(item));
     const awaits = isBlockingCopy(call) && call.launched[0]!.startUs < call.endUs ? call.launched : finished;
-    nodes.push({ call, launches, awaits, tailUs: call.endUs - Math.max(call.startUs, latestEndUs(awaits ?? [])) });
+    const backlogEndUs = steps[0]!.startUs <= call.endUs ? steps[0]!.startUs : -Infinity;
+    const awaitsBacklog = awaits !== null && backlogEndUs > call.startUs;
+    const tailUs = call.endUs - Math.max(call.startUs, backlogEndUs, latestEndUs(awaits ?? []));
+    nodes.push({ call, launches, awaits, awaitsBacklog, tailUs });
   }
   addUnlaunched(work.length);
   return nodes;

@@ -36,6 +36,8 @@ export class Replay {
     const clock = new HostClock(change.hostCuts);
     const endsUs = new Float64Array(work.length);
     let recordedUs = steps[0]!.hostStartUs;
+    // The GPU may still be busy with earlier work when the host begins.
+    const backlogUs = steps[0]!.startUs - recordedUs;
     let [nowUs, hostUs, gpuUs, gpuEndUs] = [0, 0, 0, 0];
     const advanceTo = (untilUs: number): void => {
       const elapsedUs = hostScale * clock.elapsedUs(recordedUs, untilUs);
@@ -44,10 +46,10 @@ export class Replay {
       recordedUs = Math.max(recordedUs, untilUs);
     };
 
-    for (const { call, launches, awaits, tailUs } of this.nodes) {
+    for (const { call, launches, awaits, awaitsBacklog, tailUs } of this.nodes) {
       if (call) advanceTo(call.startUs);
       for (const { work: item, follows, gapUs, latencyUs } of launches) {
-        let readyUs = 0;
+        let readyUs = backlogUs;
         for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
         const newUs = change.durationsUs.get(item);
         const durationUs = newUs === undefined ? item.durationUs : newUs * newTimeScale;
@@ -66,18 +68,13 @@ export class Replay {
         continue;
       }
       recordedUs = Math.max(recordedUs, call.endUs);
-      if (change.unblocked.has(call)) nowUs += ENQUEUE_US;
-      else
-        nowUs = Math.max(
-          nowUs,
-          awaits.reduce((latest, item) => Math.max(latest, endsUs[item.index]!), nowUs) + tailUs * hostScale,
-        );
+      let doneUs = awaitsBacklog ? Math.max(nowUs, backlogUs) : nowUs;
+      for (const item of awaits) doneUs = Math.max(doneUs, endsUs[item.index]!);
+      nowUs = change.unblocked.has(call) ? nowUs + ENQUEUE_US : Math.max(nowUs, doneUs + tailUs * hostScale);
     }
     advanceTo(steps.at(-1)!.hostEndUs);
-    return {
-      stepUs: Math.max(nowUs, gpuEndUs) / steps.length,
-      gpuUs: gpuUs / steps.length,
-      hostUs: hostUs / steps.length,
-    };
+    // A head start hides the host's time only for a while, so no step is shorter than that.
+    const totalUs = Math.max(Math.max(nowUs, gpuEndUs) - backlogUs, hostUs);
+    return { stepUs: totalUs / steps.length, gpuUs: gpuUs / steps.length, hostUs: hostUs / steps.length };
   }
 }

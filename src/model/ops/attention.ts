@@ -51,7 +51,7 @@ function attentionCost(
       ? traffic('attention', [...inputs, output, copyOf(output)], inputs.map(copyOf))
       : traffic('attention', inputs, [output])),
     flops,
-    recomputedFlops: backward ? flops - 2 * attentionFlops(shape, false) : 0,
+    modelFlops: backward ? 2 * attentionFlops(shape, false) : flops,
     numberType: matrixType(query.type, true) ?? 'fp32',
   };
 }

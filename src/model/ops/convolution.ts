@@ -1,7 +1,10 @@
-// Convolutions, counted as direct products. Winograd and FFT kernels do fewer, and can beat this count.
+// Convolutions, forward and backward.
 import { product } from '../../core/numbers.ts';
 import { matrixType, numbersAt, type OpCall, type OpCost, type OpModel, tensorAt, traffic } from './op.ts';
 import { denseTensor, elementCount, type Tensor } from './tensor.ts';
+
+/** Winograd's F(4×4, 3×3) needs 36 multiplications where the direct form needs 144. */
+const TRANSFORM_SAVING = 4;
 
 /** Each element on the weight's first axis meets one slice of the weight. */
 const flopsPerPass = (alongFirstAxis: Tensor, weight: Tensor): number =>
@@ -9,7 +12,8 @@ const flopsPerPass = (alongFirstAxis: Tensor, weight: Tensor): number =>
 
 function convolution(call: OpCall, reads: Tensor[], writes: Tensor[], flops: number): OpCost | null {
   const numberType = matrixType(reads[0]!.type, call.hints.tensorCores);
-  return numberType && { ...traffic('convolution', reads, writes), flops, numberType };
+  const doneFlops = call.hints.transformed ? flops / TRANSFORM_SAVING : flops;
+  return numberType && { ...traffic('convolution', reads, writes), flops: doneFlops, modelFlops: flops, numberType };
 }
 
 interface Positions {

@@ -18,6 +18,8 @@ export interface OpHints {
   readonly elementType: ElementType | null;
   readonly tensorCores: boolean;
   readonly elementwiseKernel: boolean;
+  /** A Winograd or FFT convolution. */
+  readonly transformed: boolean;
   /** Elements in each tensor list of a multi-tensor op, where the list was too long to record. */
   readonly listElements: number | null;
   readonly convolutionOutputDims: readonly number[] | null;
@@ -51,8 +53,8 @@ export interface OpCost extends Work {
   readonly kind: OpKind;
   readonly reads: readonly Tensor[];
   readonly writes: readonly Tensor[];
-  /** The part of `flops` that recomputes what the forward pass had, which MFU does not credit. */
-  readonly recomputedFlops?: number;
+  /** What MFU credits, where that is not `flops`: no recomputation, and no arithmetic saved by a transform. */
+  readonly modelFlops?: number;
   readonly gemm?: GemmProblem;
 }
 

@@ -1,0 +1,28 @@
+// Real profiles against launch counts and times that were taken from them by other means.
+import { readFileSync } from 'node:fs';
+import { describe, expect, test } from 'vitest';
+import { reportSchema } from '../src/diagnose/report-schema.ts';
+import { analyzeFile } from '../src/index.ts';
+import { hasSamples, records, SAMPLES } from './support/environment.ts';
+
+const present = hasSamples();
+const samples = (present ? ['measured', 'public'] : [])
+  .flatMap((folder) =>
+    records(readFileSync(`${SAMPLES}/${folder}/files.csv`, 'utf8')).map((row) => ({
+      ...row,
+      path: `${SAMPLES}/${folder}/${row.file}`,
+    })),
+  )
+  .filter(({ file }) => /^(kineto|workloads)\/(?!jax)/.test(file));
+
+describe.skipIf(!present)('sample profiles', () => {
+  test('there are some', () => expect(samples.length).toBeGreaterThan(20));
+
+  test.each(samples)('$file', async ({ path, launches, total_us }) => {
+    const report = reportSchema.parse(await analyzeFile(path));
+    const total = (field) => report.kernels.reduce((sum, kernel) => sum + kernel[field], 0);
+    expect(total('launches')).toBe(Number(launches));
+    expect(total('totalUs') / total_us).toBeCloseTo(1, 2);
+    expect(JSON.stringify(report)).not.toMatch(/NaN|undefined|Infinity/);
+  });
+});
