@@ -5,5 +5,6 @@ export type { Finding, Kernel, Range, Report } from './diagnose/report.ts';
 export type { Gpu } from './hardware/gpu.ts';
 export { describeGpu, type GpuDescription } from './hardware/gpu-file.ts';
 export { findGpu, listGpus } from './hardware/lookup.ts';
+export { type Plan, type PlanRequest, planGemm } from './model/gemm/plan.ts';
 export { type Launch, type LaunchRequest, modelLaunch } from './model/launch.ts';
 export { analyzeFile } from './node/analyze-file.ts';

@@ -5,6 +5,7 @@ import { printable } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import { analyzeCommand } from './analyze.ts';
 import { gemmBenchCommand } from './gemm-bench.ts';
+import { gemmPlanCommand } from './gemm-plan.ts';
 import { gpusCommand } from './gpus.ts';
 import { occupancyCommand } from './occupancy.ts';
 import { schemaCommand } from './schema.ts';
@@ -16,7 +17,9 @@ const program = new Command('warpsight')
   .version(manifest.version)
   .addCommand(analyzeCommand)
   .addCommand(occupancyCommand)
-  .addCommand(new Command('gemm').description('matrix products').addCommand(gemmBenchCommand))
+  .addCommand(
+    new Command('gemm').description('matrix products').addCommand(gemmPlanCommand).addCommand(gemmBenchCommand),
+  )
   .addCommand(gpusCommand)
   .addCommand(schemaCommand);
 

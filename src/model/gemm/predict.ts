@@ -1,14 +1,22 @@
+import { getOrCreate } from '../../core/collections.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
-import { arithmeticUs, streamingUs } from '../roofline.ts';
-import { type GemmProblem, gemmWork } from './problem.ts';
+import { constantsFor } from './constants.ts';
+import { type Cost, CostModel } from './cost.ts';
+import type { GemmProblem } from './problem.ts';
+import { searchTilings } from './search.ts';
 
-const COMPUTE_EFFICIENCY = 0.75;
+const MOST_REMEMBERED = 10_000;
+const remembered = new WeakMap<Gpu, Map<string, Cost>>();
 
-/** What cuBLAS takes for a product with aligned rows, from throughput alone. */
-export function predictGemmUs(gpu: Gpu, problem: GemmProblem): number {
-  const { flops, bytes, numberType } = gemmWork(problem);
-  return Math.max(
-    streamingUs(gpu, bytes),
-    streamingUs(gpu, 0) + arithmeticUs(gpu, flops, numberType) / COMPUTE_EFFICIENCY,
+/** The planner's choice, without the explanation. A trace asks about the same few products many times. */
+export function predictGemm(gpu: Gpu, problem: GemmProblem): Cost {
+  if (!remembered.has(gpu) || remembered.get(gpu)!.size > MOST_REMEMBERED) remembered.set(gpu, new Map());
+  const { m, n, k, batch, dtype, layout, groups } = problem;
+  return getOrCreate(
+    remembered.get(gpu)!,
+    `${m} ${n} ${k} ${batch} ${dtype} ${layout} ${groups}`,
+    () => searchTilings(new CostModel(gpu, problem, constantsFor(gpu)), 1)[0]!,
   );
 }
+
+export const predictGemmUs = (gpu: Gpu, problem: GemmProblem): number => predictGemm(gpu, problem).us;

@@ -16,6 +16,8 @@ export interface GemmProblem {
   readonly batch: number;
   readonly dtype: GemmType;
   readonly layout: Layout;
+  /** For a group of expert products in one launch: the rows of each, which add up to m. Each has a B of its own. */
+  readonly groups?: readonly number[];
 }
 
 export const INPUT_BYTES: Readonly<Record<GemmType, number>> = {
@@ -48,6 +50,24 @@ export function rowAlignmentBytes(elements: number, elementBytes: number): numbe
   return alignment;
 }
 
+/** The widest access that every row of A, B and C allows. A single row is always aligned. */
+export function problemAlignmentBytes(problem: GemmProblem): number {
+  const sizes = contiguousAxes(problem.layout).map((axis) => problem[axis]);
+  return Math.min(
+    ...sizes.map((size, operand) =>
+      size === 1 ? VECTOR_BYTES : rowAlignmentBytes(size, (operand === 2 ? OUTPUT_BYTES : INPUT_BYTES)[problem.dtype]),
+    ),
+  );
+}
+
+/** The class of products for which errors are measured. */
+export const productKind = (problem: GemmProblem): string =>
+  problem.groups
+    ? 'grouped'
+    : problem.dtype !== 'fp32' && problemAlignmentBytes(problem) < VECTOR_BYTES
+      ? 'misaligned'
+      : problem.dtype.replace(/^(bf|fp)16$/, '16-bit');
+
 export const misalignedAxes = (problem: GemmProblem): GemmAxis[] =>
   [...new Set(contiguousAxes(problem.layout))].filter(
     (axis) => problem[axis] > 1 && rowAlignmentBytes(problem[axis], INPUT_BYTES[problem.dtype]) < VECTOR_BYTES,
@@ -64,7 +84,8 @@ export function withAlignedRows(problem: GemmProblem): GemmProblem {
   return { ...problem, ...Object.fromEntries(padded) };
 }
 
-export function gemmWork({ m, n, k, batch, dtype }: GemmProblem): Work {
-  const bytes = batch * ((m + n) * k * INPUT_BYTES[dtype] + m * n * OUTPUT_BYTES[dtype]);
+export function gemmWork({ m, n, k, batch, dtype, groups }: GemmProblem): Work {
+  const weights = groups?.filter((rows) => rows > 0).length ?? 1;
+  const bytes = batch * ((m + weights * n) * k * INPUT_BYTES[dtype] + m * n * OUTPUT_BYTES[dtype]);
   return { flops: 2 * batch * m * n * k, numberType: dtype, bytes, footprintBytes: bytes };
 }

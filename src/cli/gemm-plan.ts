@@ -1,0 +1,97 @@
+import { Command, InvalidArgumentError, Option } from '@commander-js/extra-typings';
+import { InputError, requireInteger } from '../core/input-error.ts';
+import { nearbySizes } from '../model/gemm/nearby.ts';
+import { type Plan, type PlanRequest, planGemm } from '../model/gemm/plan.ts';
+import { GEMM_TYPES, type GemmType, LAYOUTS, type Layout } from '../model/gemm/problem.ts';
+import { loadGpu, withTextOf } from '../node/user-files.ts';
+import { planTable, planText } from '../report/plan-text.ts';
+import { gemmShape, jsonOption, sizes, wholeNumber } from './arguments.ts';
+import { printResult } from './output.ts';
+
+const MOST_SWEEP_POINTS = 5000;
+const TYPE_ALIASES: Readonly<Record<string, GemmType>> = {
+  bfloat16: 'bf16',
+  float16: 'fp16',
+  half: 'fp16',
+  float32: 'fp32',
+  float64: 'fp64',
+};
+
+interface Sweep {
+  readonly axis: 'm' | 'n' | 'k' | 'batch';
+  readonly values: readonly number[];
+}
+
+function sweep(text: string): Sweep {
+  const [, name, from, to, step] = /^(m|n|k|batch)=(\d{1,10}):(\d{1,10})(?::(\d{1,10}))?$/i.exec(text) ?? [];
+  if (!name)
+    throw new InvalidArgumentError('It must look like n=1024:8192:256, or n=1024:8192 to double at each step.');
+  const values: number[] = [];
+  for (
+    let value = Number(from);
+    value <= Number(to) && values.length <= MOST_SWEEP_POINTS;
+    value += Number(step ?? value)
+  )
+    values.push(value);
+  if (values.length === 0 || values.length > MOST_SWEEP_POINTS)
+    throw new InvalidArgumentError(`It must rise, in at most ${MOST_SWEEP_POINTS} steps.`);
+  return { axis: name.toLowerCase() as Sweep['axis'], values };
+}
+
+/** One number is a count of even groups; more are each group's rows. */
+function groupRows(m: number, given: readonly number[] | undefined): readonly number[] | undefined {
+  if (given?.length !== 1) return given;
+  const count = requireInteger('the number of groups', given[0]!, 1, 4096);
+  return Array.from({ length: count }, (_, group) => Math.floor(m / count) + (group < m % count ? 1 : 0));
+}
+
+async function plansFromCsv(text: string, plan: (request: PlanRequest) => Plan[]): Promise<Plan[]> {
+  const { mapRecords } = await import('../core/csv.ts');
+  return mapRecords(text, { m: [], n: [], k: [], batch: [], dtype: ['type'], layout: [] }, ['m', 'n', 'k'], (row) => {
+    const dtype = row.text('dtype')?.toLowerCase().replace('torch.', '');
+    const given = {
+      batch: row.integer('batch'),
+      dtype: dtype && Object.hasOwn(TYPE_ALIASES, dtype) ? TYPE_ALIASES[dtype] : (dtype as GemmType | undefined),
+      layout: row.text('layout')?.toUpperCase() as Layout | undefined,
+    };
+    const filled = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
+    return plan({ m: row.integer('m')!, n: row.integer('n')!, k: row.integer('k')!, ...filled });
+  }).flat();
+}
+
+export const gemmPlanCommand = new Command('plan')
+  .description("predict cuBLAS's time and tiling for a product; needs no GPU")
+  .argument('[MxNxK]', 'the product: C is M×N, summed over K', gemmShape)
+  .requiredOption('--gpu <ids>', 'a card from `warpsight gpus` or a JSON file; several, with commas, go side by side')
+  .addOption(new Option('--dtype <type>', 'the number type').choices(GEMM_TYPES).default('bf16' as const))
+  .addOption(
+    new Option('--layout <layout>', 'which of A and B are stored transposed; x @ W.T is NT')
+      .choices(LAYOUTS)
+      .default('NT' as const),
+  )
+  .option('--batch <count>', 'independent products in one launch', wholeNumber)
+  .option('--groups <rows>', "experts that share M: their count, or each one's rows as 512,0,37", sizes)
+  .option('--tile <MxN[xK]>', 'also price this block tile', sizes)
+  .option('--stages <count>', 'also price this pipeline depth', wholeNumber)
+  .option('--sweep <axis=from:to[:step]>', 'a table over m, n, k or batch', sweep)
+  .addOption(new Option('--from <csv>', 'many products: m, n, k and maybe dtype, layout, batch').conflicts('sweep'))
+  .addOption(jsonOption())
+  .action(async (shape, { gpu: names, json, from, sweep: swept, groups, ...defaults }) => {
+    if (Boolean(shape) === (from !== undefined))
+      throw new InputError('give either a product, such as 4096x4096x4096, or --from FILE.csv');
+    const gpus = await Promise.all(names.split(',').map((name) => loadGpu(name.trim())));
+    const plan = (request: PlanRequest): Plan[] =>
+      gpus.map((gpu) => planGemm(gpu, { ...defaults, groups: groupRows(request.m, groups), ...request }));
+
+    if (!shape) return printResult(await withTextOf(from!, (text) => plansFromCsv(text, plan)), json, planTable);
+    if (swept)
+      return printResult(
+        swept.values.flatMap((value) => plan({ ...shape, [swept.axis]: value })),
+        json,
+        planTable,
+      );
+    if (gpus.length > 1) return printResult(plan(shape), json, planTable);
+    const only = plan(shape)[0]!;
+    const nearby = nearbySizes(gpus[0]!, only);
+    printResult({ ...only, nearby }, json, (_, screen) => planText(only, nearby, screen));
+  });

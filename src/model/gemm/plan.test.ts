@@ -1,0 +1,133 @@
+import { readFileSync } from 'node:fs';
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { records, saved, warpsight } from '../../../test/support/environment.ts';
+import { findGpu, listGpus } from '../../hardware/lookup.ts';
+import { constantsFor } from './constants.ts';
+import { CostModel } from './cost.ts';
+import { designsFor, libraryTiles } from './designs.ts';
+import { nearbySizes } from './nearby.ts';
+import { planGemm } from './plan.ts';
+import { predictGemmUs } from './predict.ts';
+import { bestForTile } from './search.ts';
+
+const [h100, a100] = [findGpu('h100'), findGpu('a100')];
+const plan = (m, n, k, more = {}, gpu = h100) => planGemm(gpu, { m, n, k, ...more });
+
+test.each([
+  ['h100-sxm.a', (index) => index % 3 === 2, 0.07],
+  ['h200-sxm', () => true, 0.09],
+])('is near the measured times of %s that the fit did not see', (name, isUnseen, limit) => {
+  const rows = records(readFileSync(`data/gemm/${name}.csv`, 'utf8')).filter((_, index) => isUnseen(index));
+  const plans = rows.map(({ m, n, k, batch, dtype, layout }) =>
+    plan(+m, +n, +k, { batch: +batch, dtype, layout }, findGpu(name.split('.')[0])),
+  );
+  const errors = rows.map((row, index) => Math.abs(plans[index].predictedUs / row.time_us - 1));
+  expect(errors.reduce((a, b) => a + b) / errors.length).toBeLessThan(limit);
+  expect(rows.filter((row, index) => plans[index].floorUs > row.time_us)).toEqual([]);
+});
+
+describe('three products, three kernels', () => {
+  test('a cube gets a large tile and is bound by arithmetic', () => {
+    const { bound, tiling, floorUs } = plan(4096, 4096, 4096);
+    expect([bound, tiling.blockTile[0] * tiling.blockTile[1] >= 32_768, tiling.splitK]).toEqual(['compute', true, 1]);
+    expect(floorUs).toBeCloseTo(138.9, 1);
+  });
+
+  test('decode swaps its operands and streams its weights', () => {
+    expect(plan(4, 28_672, 4096)).toMatchObject({ bound: 'memory-bandwidth', tiling: { swappedOperands: true } });
+  });
+
+  test('a long, narrow product splits K', () => expect(plan(8, 256, 32_768).tiling.splitK).toBeGreaterThan(1));
+
+  // torch._grouped_mm, measured on an H100.
+  test.each([
+    [64, 16, 1024, 2048, 107.4],
+    [64, 128, 1024, 2048, 119.6],
+    [128, 64, 1536, 2048, 310],
+    [8, 1024, 14_336, 4096, 1245.8],
+  ])('%i experts of %i rows', (experts, rows, n, k, measuredUs) => {
+    const { predictedUs, reasons } = plan(experts * rows, n, k, { groups: Array(experts).fill(rows) });
+    expect(Math.abs(predictedUs / measuredUs - 1)).toBeLessThan(0.1);
+    expect(reasons.join()).toContain('As a loop');
+  });
+
+  test('an empty expert costs nothing', () => {
+    expect(plan(96, 4096, 4096, { groups: [64, 0, 0, 32] }).predictedUs).toBe(
+      plan(96, 4096, 4096, { groups: [64, 32] }).predictedUs,
+    );
+  });
+});
+
+test('an odd vocabulary is a cliff, and the way off it is named', () => {
+  const odd = plan(4096, 50_257, 768);
+  expect(odd.predictedUs / plan(4096, 50_304, 768).predictedUs).toBeGreaterThan(5);
+  expect(odd.reasons[0]).toContain('4096×50304×768');
+  expect(nearbySizes(h100, odd).some(({ axis, size }) => axis === 'n' && size > 50_257 && size % 8 === 0)).toBe(true);
+});
+
+test('a deeper pipeline can lose by leaving fewer blocks resident', () => {
+  const [shallow, deep] = [3, 8].map(
+    (stages) => plan(8192, 8192, 512, { tile: [128, 128, 32], stages }, a100).ownTiling,
+  );
+  expect([shallow.residentBlocks, deep.residentBlocks]).toEqual([2, 1]);
+  expect(deep.predictedUs).toBeGreaterThan(1.1 * shallow.predictedUs);
+  expect(deep.whySlower).toContain('1 resident block');
+});
+
+test.each([
+  [{ dtype: 'fp8' }, a100, /has no fp8/],
+  [{ tile: [128, 256], stages: 9 }, h100, /bytes of shared memory/],
+  [{ tile: [256, 256] }, h100, /registers/],
+  [{ tile: [40, 40] }, h100, /multiple of 64/],
+  [{ groups: [1, 2] }, h100, /3 rows in all/],
+  [{ batch: 0 }, h100, /batch/],
+])('refuses %j', (more, gpu, cause) => expect(() => plan(512, 512, 512, more, gpu)).toThrow(cause));
+
+test('says where no error was measured', () => {
+  expect([plan(512, 512, 512).measuredError?.of, plan(512, 512, 512, {}, findGpu('l4')).measuredError]).toEqual([
+    '16-bit',
+    null,
+  ]);
+});
+
+test('on every card a plan is finite, above its floor, and as good as an unpruned search finds', () => {
+  const size = fc.oneof(
+    fc.integer({ min: 1, max: 40_000 }),
+    fc.integer({ min: 1, max: 300 }).map((n) => 64 * n),
+  );
+  const request = fc.record({
+    m: size,
+    n: size,
+    k: size,
+    dtype: fc.constantFrom('fp16', 'bf16', 'tf32', 'fp32', 'fp8', 'fp64', 'int8'),
+    layout: fc.constantFrom('NT', 'NN', 'TN', 'TT'),
+  });
+  fc.assert(
+    fc.property(fc.constantFrom(...listGpus()), request, (gpu, asked) => {
+      fc.pre(Boolean(gpu.peakTflops[asked.dtype]));
+      const result = planGemm(gpu, asked);
+      expect(JSON.stringify({ ...result, ownTiling: 0, measuredError: 0 })).not.toMatch(/null|NaN|undefined/);
+      expect(result.predictedUs).toBeGreaterThan(result.floorUs);
+      const model = new CostModel(gpu, result, constantsFor(gpu));
+      const tiles = designsFor(gpu.architecture, result).flatMap((design) =>
+        libraryTiles(gpu.architecture, design, result),
+      );
+      expect(predictGemmUs(gpu, result)).toBeLessThan(
+        1.05 * Math.min(...tiles.map((tile) => bestForTile(model, tile).us)),
+      );
+    }),
+    { seed: 5, numRuns: 600 },
+  );
+});
+
+test('the command sweeps, compares cards and reads tables', () => {
+  const gemmPlan = (...args) => warpsight('gemm', 'plan', ...args, '--json').json();
+  const swept = gemmPlan('64x64x64', '--gpu', 'h100,a100', '--sweep', 'n=128:512');
+  expect(swept.map(({ n, gpu }) => `${n} ${gpu[0]}`)).toEqual(['128 h', '128 a', '256 h', '256 a', '512 h', '512 a']);
+  const table = saved('shapes.csv', 'M;N;K;Type\n1.024;2048;64;torch.float16\n8;8;8;\n');
+  expect(gemmPlan('--gpu', 'h100', '--from', table)).toMatchObject([
+    { m: 1024, dtype: 'fp16' },
+    { m: 8, dtype: 'bf16' },
+  ]);
+});

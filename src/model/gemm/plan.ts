@@ -1,0 +1,136 @@
+// What cuBLAS will take for a product, with what kernel, and why.
+import { listed, whole } from '../../core/format.ts';
+import { InputError, requireInteger } from '../../core/input-error.ts';
+import { sum } from '../../core/numbers.ts';
+import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
+import type { Gpu } from '../../hardware/gpu.ts';
+import { type Floor, floorOf } from '../roofline.ts';
+import { constantsFor, type MeasuredError, measuredError } from './constants.ts';
+import { CostModel } from './cost.ts';
+import { makeTile, misfit, type Tile, type TileChoice } from './designs.ts';
+import {
+  GEMM_TYPES,
+  type GemmProblem,
+  gemmWork,
+  LAYOUTS,
+  problemAlignmentBytes,
+  productKind,
+  VECTOR_BYTES,
+} from './problem.ts';
+import { reasonsFor, whySlower } from './reasons.ts';
+import { bestForTile, searchTilings } from './search.ts';
+import { describeTiling, type GemmBound, type Tiling } from './tiling.ts';
+
+export interface PlanRequest extends Pick<GemmProblem, 'm' | 'n' | 'k'>, Partial<Omit<GemmProblem, 'm' | 'n' | 'k'>> {
+  /** A block tile of your own to price: M, N and maybe K. */
+  readonly tile?: readonly number[];
+  readonly stages?: number;
+}
+
+export type RivalTiling = Tiling & { readonly whySlower: string | null };
+
+export interface Plan extends GemmProblem {
+  readonly gpu: string;
+  /** What cuBLAS takes, with its operands cold. */
+  readonly predictedUs: number;
+  readonly tflopPerSecond: number;
+  readonly bound: GemmBound;
+  readonly floorUs: number;
+  readonly floorBound: Floor['bound'];
+  readonly tiling: Tiling;
+  readonly reasons: readonly string[];
+  readonly runnersUp: readonly RivalTiling[];
+  /** The request's own tile or stages; null where it gave neither. */
+  readonly ownTiling: RivalTiling | null;
+  /** Null where none was measured on this card for this kind of product. */
+  readonly measuredError: MeasuredError | null;
+  readonly warnings: readonly string[];
+}
+
+const RUNNERS_UP = 3;
+const MOST_SIZE = 2 ** 31 - 1;
+const MOST_GROUPS = 4096;
+
+function checkedProblem(
+  gpu: Gpu,
+  { m, n, k, batch = 1, dtype = 'bf16', layout = 'NT', groups }: PlanRequest,
+): GemmProblem {
+  for (const [name, size] of Object.entries({ M: m, N: n, K: k, batch })) requireInteger(name, size, 1, MOST_SIZE);
+  if (!GEMM_TYPES.includes(dtype)) throw new InputError(`the type must be ${listed(GEMM_TYPES, 'or')}, not "${dtype}"`);
+  if (!LAYOUTS.includes(layout)) throw new InputError(`the layout must be ${listed(LAYOUTS, 'or')}, not "${layout}"`);
+  if (!gpu.peakTflops[dtype])
+    throw new InputError(
+      `${gpu.name} has no ${dtype}; it has ${listed(GEMM_TYPES.filter((type) => gpu.peakTflops[type]))}`,
+    );
+  if (!groups) return { m, n, k, batch, dtype, layout };
+  requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
+  for (const rows of groups) requireInteger("a group's rows", rows, 0, MOST_SIZE);
+  if (sum(groups) !== m)
+    throw new InputError(`the groups have ${whole(sum(groups))} rows in all, but M is ${whole(m)}`);
+  if (batch > 1) throw new InputError('a product has groups or a batch, not both');
+  return { m, n, k, batch, dtype, layout, groups };
+}
+
+function ownTile({ architecture }: Gpu, problem: GemmProblem, best: Tile, { tile: sizes, stages }: PlanRequest): Tile {
+  if (sizes && (sizes.length < 2 || sizes.length > 3))
+    throw new InputError('a tile has two or three sizes, such as 128x256x64');
+  const [m, n, k] = sizes?.map((size) => requireInteger("a tile's size", size, 8, 1024)) ?? [best.m, best.n, best.k];
+  const choice: TileChoice = {
+    m: m!,
+    n: n!,
+    k,
+    stages: stages === undefined ? undefined : requireInteger('stages', stages, 1, 64),
+  };
+  const fault = sizes && misfit(best.design, choice);
+  if (fault) throw new InputError(fault);
+  const tile = makeTile(architecture, best.design, problem.dtype, choice);
+  if (tile.resident > 0) return tile;
+  const limit = maxSharedBytesPerBlock(architecture);
+  throw new InputError(
+    tile.sharedBytes > limit
+      ? `${tile.stages} stages of that tile need ${whole(tile.sharedBytes)} bytes of shared memory, and a block may have ${whole(limit)}`
+      : `the ${whole(tile.m * tile.n)} accumulators of that tile do not fit in an SM's registers`,
+  );
+}
+
+function warningsFor(gpu: Gpu, problem: GemmProblem): string[] {
+  const gigabytes = gemmWork(problem).bytes / 2 ** 30;
+  const isNarrow = problem.dtype === 'fp8' || problem.dtype === 'int8';
+  const warnings = [
+    gigabytes > gpu.memoryGb && `The operands take ${whole(gigabytes)} GB, more than the card's ${gpu.memoryGb}.`,
+    isNarrow &&
+      (problem.layout !== 'NT' || problemAlignmentBytes(problem) < VECTOR_BYTES) &&
+      `cuBLAS runs ${problem.dtype} only in the NT layout with rows of whole 16 bytes; transposing or padding is not counted here.`,
+  ];
+  return warnings.filter((warning) => warning !== false);
+}
+
+/** Needs no GPU. Throws an InputError for a product or tile that the card cannot have. */
+export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
+  const problem = checkedProblem(gpu, request);
+  const model = new CostModel(gpu, problem, constantsFor(gpu));
+  const [best, ...others] = searchTilings(model, 1 + RUNNERS_UP);
+  const tiling = describeTiling(gpu, problem, best!);
+  const rival = (cost: NonNullable<typeof best>): RivalTiling => {
+    const described = describeTiling(gpu, problem, cost);
+    return { ...described, whySlower: whySlower(described, tiling) };
+  };
+  const hasOwn = request.tile !== undefined || request.stages !== undefined;
+  const work = gemmWork(problem);
+  const floor = floorOf(gpu, work);
+  return {
+    ...problem,
+    gpu: gpu.id,
+    predictedUs: tiling.predictedUs,
+    tflopPerSecond: work.flops / tiling.predictedUs / 1e6,
+    bound: tiling.bound,
+    floorUs: floor.us,
+    floorBound: floor.bound,
+    tiling,
+    reasons: reasonsFor(gpu, problem, tiling),
+    runnersUp: others.map(rival),
+    ownTiling: hasOwn ? rival(bestForTile(model, ownTile(gpu, problem, best!.schedule.tile, request))!) : null,
+    measuredError: measuredError(gpu, productKind(problem)),
+    warnings: warningsFor(gpu, problem),
+  };
+}

@@ -1,0 +1,92 @@
+// Why a product gets the kernel that it gets, in sentences that carry the numbers.
+import { counted, digits, dimensions, duration, listed, percent } from '../../core/format.ts';
+import { sumBy } from '../../core/numbers.ts';
+import type { Gpu } from '../../hardware/gpu.ts';
+import { peakTflops } from '../roofline.ts';
+import { predictGemmUs } from './predict.ts';
+import { type GemmProblem, gemmWork, misalignedAxes, problemAlignmentBytes, withAlignedRows } from './problem.ts';
+import type { Tiling } from './tiling.ts';
+
+const TIE = 1.015;
+const NOTABLE_WASTE = 0.1;
+
+const tileName = ({ blockTile }: Tiling): string => dimensions(blockTile.slice(0, 2));
+
+function regime(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string {
+  const { flops, bytes } = gemmWork(problem);
+  const [intensity, ridge] = [flops / bytes, (1e3 * peakTflops(gpu, problem.dtype)) / gpu.memoryGbPerSecond];
+  const ratio = `It does ${digits(intensity)} FLOP for each byte, and the card can do ${digits(ridge)}`;
+  if (tiling.bound === 'launch')
+    return `It is so small that launching and draining take ${duration(tiling.partsUs.launch)} of it. Only fewer, larger products help.`;
+  return intensity >= ridge
+    ? `${ratio}, so arithmetic is the ceiling: the tile is as large as still fills the SMs, to reuse each loaded value most.`
+    : `${ratio}, so streaming the operands is the ceiling: the tile is chosen to keep many SMs loading, not for reuse.`;
+}
+
+function groupReason(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string | false {
+  const { groups, ...alone } = problem;
+  if (!groups) return false;
+  const filled = groups.filter((rows) => rows > 0);
+  const loopUs = sumBy(filled, (m) => predictGemmUs(gpu, { ...alone, m }));
+  return (
+    `One persistent launch deals the tiles of ${counted(filled.length, 'expert')} to all SMs. As a loop of separate products, ` +
+    `each with its own launch and too few tiles to fill the card, they take ${duration(loopUs)} on the GPU, against ${duration(tiling.predictedUs)}.`
+  );
+}
+
+function alignmentReason(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string | false {
+  const axes = misalignedAxes(problem);
+  if (axes.length === 0 || tiling.design === 'fma') return false;
+  const padded = withAlignedRows(problem);
+  return (
+    `Rows along ${listed(axes.map((axis) => axis.toUpperCase()))} are aligned to only ${problemAlignmentBytes(problem)} bytes, so the fast kernels, ` +
+    `which move 16 at a time, cannot run. Padded to ${dimensions([padded.m, padded.n, padded.k])} it takes ${duration(predictGemmUs(gpu, padded))}.`
+  );
+}
+
+/** The clearest way in which `loser` is worse than `winner`; null where it is about as fast, or faster. */
+export function whySlower(loser: Tiling, winner: Tiling): string | null {
+  if (loser.predictedUs < TIE * winner.predictedUs) return null;
+  const sameTile = tileName(loser) === tileName(winner);
+  if (sameTile && loser.residentBlocks < winner.residentBlocks)
+    return `its ${loser.stages} stages leave room for ${counted(loser.residentBlocks, 'resident block')} instead of ${winner.residentBlocks}, so less hides each block's start and stores`;
+  if (loser.bound === 'latency' || (sameTile && loser.stages < winner.stages))
+    return `${counted(loser.stages, 'stage')} of this size do not cover the latency of a load`;
+  const excess = (field: 'idleWaste' | 'edgeWaste'): number => (1 - winner[field]) / (1 - loser[field]) - 1;
+  const causes: [number, string][] = [
+    [
+      excess('idleWaste'),
+      `its ${counted(loser.tiles, 'tile')} leave SMs idle for ${percent(loser.idleWaste)} of the time`,
+    ],
+    [
+      loser.bound === 'compute' ? excess('edgeWaste') : 0,
+      `${percent(loser.edgeWaste)} of its arithmetic is padding beyond the edges`,
+    ],
+    [
+      (loser.partsUs.splitReduction - winner.partsUs.splitReduction) / winner.predictedUs,
+      'its split needs a second kernel',
+    ],
+  ];
+  const [size, cause] = causes.reduce((a, b) => (b[0] > a[0] ? b : a));
+  if (size > 0.5 * (loser.predictedUs / winner.predictedUs - 1)) return cause;
+  const traffic = loser.bytes.shared / winner.bytes.shared;
+  return traffic > 1.005
+    ? `it reuses less, moving ${percent(traffic - 1)} more through shared memory`
+    : 'its last tiles leave more to load and store at the end';
+}
+
+export function reasonsFor(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string[] {
+  const reasons = [
+    alignmentReason(gpu, problem, tiling),
+    regime(gpu, problem, tiling),
+    groupReason(gpu, problem, tiling),
+    tiling.swappedOperands &&
+      `The operands are swapped: the instruction's fixed 64 rows go along N, so that the tile can be ${tiling.blockTile[0]} rows high.`,
+    tiling.splitK > 1 &&
+      `K is split ${tiling.splitK} ways, since ${counted(tiling.tiles, 'tile')} alone would keep ${gpu.smCount} SMs unevenly busy.`,
+    tiling.idleWaste > NOTABLE_WASTE &&
+      tiling.bound === 'compute' &&
+      `${counted(tiling.tiles, 'tile')} of ${tileName(tiling)} make ${digits(tiling.waves)} waves, which leaves SMs idle for ${percent(tiling.idleWaste)} of the time.`,
+  ];
+  return reasons.filter((reason) => reason !== false);
+}

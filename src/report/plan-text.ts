@@ -1,0 +1,138 @@
+import { byteSize, counted, digits, dimensions, duration, listed, percent } from '../core/format.ts';
+import type { NearbySize } from '../model/gemm/nearby.ts';
+import type { Plan, RivalTiling } from '../model/gemm/plan.ts';
+import type { GemmBound, Tiling } from '../model/gemm/tiling.ts';
+import { type Column, facts, section, type Terminal, table, wrapped } from './terminal.ts';
+
+const BOUNDS: Readonly<Record<GemmBound, string>> = {
+  compute: 'arithmetic',
+  'memory-bandwidth': 'memory bandwidth',
+  'l2-bandwidth': 'L2 bandwidth',
+  'sm-loads': "each SM's loads",
+  'shared-memory': 'shared memory',
+  latency: 'load latency',
+  epilogue: 'storing the output',
+  launch: 'launch cost',
+};
+
+const DESIGNS: Readonly<Record<Tiling['design'], string>> = {
+  tma: 'persistent and warp-specialised, loading with TMA',
+  multistage: 'a cp.async pipeline',
+  staged: 'loading through registers, double-buffered',
+  fma: 'no tensor cores',
+};
+
+const shapeText = ({ m, n, k, batch, groups }: Plan): string =>
+  `${batch > 1 ? `${batch} of ` : ''}${dimensions([m, n, k])}${groups ? ` in ${counted(groups.length, 'group')}` : ''}`;
+
+const tileText = ({ blockTile, splitK }: Tiling): string =>
+  dimensions(blockTile) + (splitK > 1 ? ` split ${splitK}` : '');
+
+function errorText({ measuredError: error, gpu }: Plan): string {
+  return error
+    ? `${percent(error.mean)} on average (median ${percent(error.median)}) for ${error.of} products on ${gpu}, on ${error.shapes} shapes left out of the fit`
+    : `none was measured on ${gpu} for this kind of product`;
+}
+
+function tilingLines(tiling: Tiling, screen: Terminal): string[] {
+  const { cluster, bytes, partsUs } = tiling;
+  const parts = [
+    `launch ${duration(partsUs.launch)}`,
+    ...(partsUs.splitReduction ? [`adding the splits ${duration(partsUs.splitReduction)}`] : []),
+  ];
+  return facts(
+    [
+      ['Kernel', DESIGNS[tiling.design]],
+      [
+        'Tiles',
+        `block ${dimensions(tiling.blockTile)}, ${tiling.design === 'tma' ? 'warpgroup' : 'warp'} ${dimensions(tiling.warpTile)}, instruction ${tiling.instruction}`,
+      ],
+      [
+        'Schedule',
+        `${counted(tiling.stages, 'stage')}, ${cluster[0]! * cluster[1]! > 1 ? `clusters of ${dimensions(cluster)}` : 'no clusters'}, ` +
+          `${tiling.splitK > 1 ? `K split ${tiling.splitK} ways` : 'no split-K'}, operands ${tiling.swappedOperands ? '' : 'not '}swapped`,
+      ],
+      ['Epilogue', tiling.epilogue],
+      [
+        'Resources',
+        `${tiling.threads} threads, about ${tiling.registersPerThread} registers each, ${byteSize(tiling.sharedBytes)} shared: ` +
+          `${counted(tiling.residentBlocks, 'block')} resident, ${percent(tiling.occupancy)} occupancy`,
+      ],
+      [
+        'Waves',
+        `${counted(tiling.tiles, 'tile')} in ${digits(tiling.waves)} waves; ${percent(tiling.idleWaste)} of SM time idle, ${percent(tiling.edgeWaste)} of the arithmetic padding`,
+      ],
+      [
+        'Traffic',
+        `${byteSize(bytes.memory)} device memory, ${byteSize(bytes.l2)} L2, ${byteSize(bytes.shared)} shared`,
+      ],
+      [
+        'Time',
+        `${listed(parts)}; main loop ${duration(partsUs.mainLoop)} and epilogue ${duration(partsUs.epilogue)}, overlapping with memory ${duration(partsUs.memory)} and L2 ${duration(partsUs.l2)}`,
+      ],
+    ],
+    screen,
+  );
+}
+
+const rivalText = (rival: RivalTiling): string =>
+  `${tileText(rival)}, ${counted(rival.stages, 'stage')}: ${duration(rival.predictedUs)}` +
+  (rival.whySlower ? `, since ${rival.whySlower}` : ', which is about as fast or faster');
+
+export function planText(plan: Plan, nearby: readonly NearbySize[], screen: Terminal): string[] {
+  const bullets = (sentences: readonly string[]): string[] =>
+    sentences.flatMap((sentence) => wrapped(sentence, screen, '  - '));
+  const answer = facts(
+    [
+      [
+        'cuBLAS',
+        `${duration(plan.predictedUs)}, ${digits(plan.tflopPerSecond)} TFLOP/s, bound by ${BOUNDS[plan.bound]}`,
+      ],
+      ['Floor', `${duration(plan.floorUs)}, set by ${plan.floorBound.replace('-', ' ')}`],
+      ['Error', errorText(plan)],
+      ['Note', plan.warnings.join(' ')],
+    ],
+    screen,
+  );
+  const own = plan.ownTiling;
+  return [
+    ...section(`${shapeText(plan)} ${plan.dtype} ${plan.layout} on ${plan.gpu}`, answer, screen),
+    ...section('Tiling', tilingLines(plan.tiling, screen), screen),
+    ...section('Why', bullets(plan.reasons), screen),
+    ...section('Runners-up', bullets(plan.runnersUp.map(rivalText)), screen),
+    ...section('Your tiling', own ? [...bullets([rivalText(own)]), ...tilingLines(own, screen)] : [], screen),
+    ...section(
+      'Nearby sizes that run better',
+      bullets(
+        nearby.map(
+          ({ axis, size, predictedUs, rateRatio }) =>
+            `${axis.toUpperCase()} = ${size}: ${duration(predictedUs)}, ${digits(rateRatio)} times the rate`,
+        ),
+      ),
+      screen,
+    ),
+  ];
+}
+
+const BAR_WIDTH = 16;
+
+/** Many plans, a row each. The bar is the rate, which shows cliffs and the staircase of waves. */
+export function planTable(plans: readonly Plan[], screen: Terminal): string[] {
+  const fastest = plans.reduce((most, plan) => Math.max(most, plan.tflopPerSecond), 0);
+  const columns: Column<Plan>[] = [
+    { heading: 'gpu', cell: (plan) => plan.gpu },
+    { heading: 'product', cell: (plan) => `${shapeText(plan)} ${plan.dtype} ${plan.layout}` },
+    { heading: 'time', align: 'right', cell: (plan) => duration(plan.predictedUs) },
+    { heading: 'floor', align: 'right', cell: (plan) => duration(plan.floorUs) },
+    ...(plans[0]?.ownTiling
+      ? [{ heading: 'yours', align: 'right', cell: (plan: Plan) => duration(plan.ownTiling!.predictedUs) } as const]
+      : []),
+    { heading: 'tile', cell: (plan) => tileText(plan.tiling) },
+    { heading: 'waves', align: 'right', cell: (plan) => digits(plan.tiling.waves) },
+    { heading: 'bound by', cell: (plan) => BOUNDS[plan.bound] },
+    { heading: 'TFLOP/s', align: 'right', cell: (plan) => digits(plan.tflopPerSecond) },
+    { heading: '', cell: (plan) => '█'.repeat(Math.round((BAR_WIDTH * plan.tflopPerSecond) / fastest)) },
+  ];
+  const notes = new Set(plans.flatMap((plan) => [`Error: ${errorText(plan)}.`, ...plan.warnings]));
+  return [...table(plans, columns, screen), '', ...[...notes].flatMap((note) => wrapped(note, screen))];
+}
