@@ -38,36 +38,34 @@ interface Trial {
 const NUDGE = 0.001;
 const PRIOR_WEIGHT = 0.4;
 const OUTPUT = 'src/model/gemm/fitted.json';
-const ROUNDS = 16;
+const ROUNDS = 24;
 const FEWEST_FOR_AN_ERROR = 20;
 
 // Where each fit starts, and is gently held: values from microbenchmarks, or round guesses.
 // biome-ignore format: a table
 const PRIOR: GemmConstants = {
-  tma: { fixedUs: 2.3, mathEfficiency: 1, stepOverheadCycles: 20, loadLatencyCycles: 1200, halfRateWarps: 0, tileCycles: 200, storeBytesPerCycle: 40, reduceUs: 1.5, overlap: 4 },
-  multistage: { fixedUs: 2.5, mathEfficiency: 0.7, stepOverheadCycles: 30, loadLatencyCycles: 1200, halfRateWarps: 0.5, tileCycles: 800, storeBytesPerCycle: 16, reduceUs: 2, overlap: 4 },
-  staged: { fixedUs: 2.5, mathEfficiency: 0.5, stepOverheadCycles: 100, loadLatencyCycles: 1500, halfRateWarps: 1, tileCycles: 800, storeBytesPerCycle: 12, reduceUs: 2, overlap: 4 },
-  fma: { fixedUs: 2.5, mathEfficiency: 0.85, stepOverheadCycles: 30, loadLatencyCycles: 800, halfRateWarps: 1, tileCycles: 800, storeBytesPerCycle: 16, reduceUs: 2, overlap: 4 },
+  tma: { fixedUs: 2.3, mathEfficiency: 1, stepOverheadCycles: 20, loadLatencyCycles: 1200, storeBytesPerCycle: 40, reduceUs: 1.5, overlap: 4 },
+  multistage: { fixedUs: 2.5, mathEfficiency: 0.7, stepOverheadCycles: 30, loadLatencyCycles: 1200, storeBytesPerCycle: 16, reduceUs: 2, overlap: 4 },
+  staged: { fixedUs: 2.5, mathEfficiency: 0.5, stepOverheadCycles: 100, loadLatencyCycles: 1500, storeBytesPerCycle: 12, reduceUs: 2, overlap: 4 },
+  fma: { fixedUs: 2.5, mathEfficiency: 0.85, stepOverheadCycles: 30, loadLatencyCycles: 800, storeBytesPerCycle: 16, reduceUs: 2, overlap: 4 },
   card: {
-    memoryEfficiency: 0.92, writeBackShare: 0.2, l2Efficiency: 0.7, partialSumEfficiency: 0.4, smLoadBytesPerCycle: 64,
+    memoryEfficiency: 0.92, partialSumEfficiency: 0.4, smLoadBytesPerCycle: 64,
     sharedBytesPerCycle: 128, droop: 0.15, droopUs: 50, straddle16: 1, straddle32: 0.2, wordLoadsPerCycle: 3,
-    elementLoadsPerCycle: 3, narrowKMajorPenalty: 0.15, narrowStorePenalty: 1, fp8Efficiency: 0.9, tf32Efficiency: 0.95,
-    tf32FixedUs: 1, transposeOne: 0.1, transposeBoth: 1, fp8FixedUs: 0.3, overfetchShare: 0.2,
+    elementLoadsPerCycle: 3, narrowKMajorPenalty: 0.15, narrowStorePenalty: 1,
+    tf32FixedUs: 1, transposeOne: 0.1, transposeBoth: 1, fp8FixedUs: 0.3, overfetchShare: 0.2, halfRateWarps: 0.5, blockStartCycles: 800,
   },
 };
 
 // What the hardware cannot exceed. An H100 boosts 8% above the clock of its tensor peak.
 const MOST: Readonly<Record<string, number>> = {
   memoryEfficiency: 0.96,
-  l2Efficiency: 1,
-  fp8Efficiency: 1.05,
-  tf32Efficiency: 1.05,
+
   partialSumEfficiency: 1,
   mathEfficiency: 1.08,
 };
 
 const CARD_WIDE =
-  'card.(memoryEfficiency|l2Efficiency|partialSumEfficiency|smLoadBytesPerCycle|sharedBytesPerCycle|droop)$';
+  'card.(memoryEfficiency|blockStartCycles|partialSumEfficiency|smLoadBytesPerCycle|sharedBytesPerCycle|droop)$';
 // The other cards' tables hold only aligned bf16, so the rest of their constants stay Hopper's.
 const FITS: readonly { set: ConstantSet; card: string; free: RegExp }[] = [
   { set: 'hopper', card: 'h100-sxm', free: /./ },

@@ -21,7 +21,7 @@ export function diagnosisWarnings(
         code: 'no-gpu-events',
         message:
           'The trace has no GPU events. Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], without ' +
-          'CUPTI counter ranges, and check that the profiled code uses the GPU and that no other profiler is attached.',
+          'CUPTI counter ranges. Give a schedule repeat=1, or its empty last cycle is exported. No other profiler may be attached.',
       },
     ];
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;

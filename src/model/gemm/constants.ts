@@ -12,10 +12,7 @@ export interface DesignConstants {
   readonly stepOverheadCycles: number;
   /** From asking for a stage to having it. */
   readonly loadLatencyCycles: number;
-  /** Without asynchronous matrix instructions, the warps on an SM at which it reaches half its rate. */
-  readonly halfRateWarps: number;
-  /** What each tile costs to start and finish, besides its stores. */
-  readonly tileCycles: number;
+
   readonly storeBytesPerCycle: number;
   /** The second kernel of a split-K, without its traffic. */
   readonly reduceUs: number;
@@ -30,10 +27,7 @@ export interface GemmConstants {
   readonly fma: DesignConstants;
   readonly card: {
     readonly memoryEfficiency: number;
-    /** The share of L2 that can hold output which the kernel does not wait to see written. */
-    readonly writeBackShare: number;
-    /** Shares of the catalogue's L2 bound, for all SMs together and for the partial sums of a split-K. */
-    readonly l2Efficiency: number;
+    /** The share of the catalogue's L2 bound at which a split-K's partial sums are read. */
     readonly partialSumEfficiency: number;
     readonly smLoadBytesPerCycle: number;
     readonly sharedBytesPerCycle: number;
@@ -50,13 +44,15 @@ export interface GemmConstants {
     readonly elementLoadsPerCycle: number;
     readonly narrowKMajorPenalty: number;
     readonly narrowStorePenalty: number;
-    readonly fp8Efficiency: number;
-    readonly tf32Efficiency: number;
+
     readonly fp8FixedUs: number;
     readonly tf32FixedUs: number;
     /** wgmma takes tf32 only K-major: time per step, over the arithmetic, for transposing one operand and both. */
     readonly transposeOne: number;
     readonly transposeBoth: number;
+    /** For kernels that are not persistent: the warps on an SM at which it reaches half its rate, and what a block costs to start. */
+    readonly halfRateWarps: number;
+    readonly blockStartCycles: number;
   };
 }
 

@@ -120,11 +120,10 @@ export class CostModel {
     const { dtype, layout } = this.problem;
     const cycles = (2 * m * n * k) / this.flopsPerCycle / this.constants[design].mathEfficiency;
     if (design === 'fma') return cycles;
-    if (design !== 'tma' || (dtype !== 'fp8' && dtype !== 'tf32')) return cycles * this.droop;
-    if (dtype === 'fp8') return (cycles * this.droop) / card.fp8Efficiency;
+    if (design !== 'tma' || dtype !== 'tf32') return cycles * this.droop;
     // The transposition's work grows with the tile's edge, and the arithmetic with its area.
     const transposing = layout === 'NT' ? 0 : layout === 'TN' ? card.transposeBoth : card.transposeOne;
-    return ((cycles * this.droop) / card.tf32Efficiency) * (1 + (transposing * 64 * (m + n)) / (m * n));
+    return cycles * this.droop * (1 + (transposing * 64 * (m + n)) / (m * n));
   }
 
   /** Where neither operand stays in L2, each wave of tiles reads its patch's rows and columns again. */
@@ -141,8 +140,8 @@ export class CostModel {
     const overfetch = this.narrowLoads
       ? 1
       : 1 + card.overfetchShare * (Math.max(this.penalties[0], this.penalties[1]) - 1);
-    const awaitedBytes = bytes - Math.min(this.outputBytes, card.writeBackShare * this.gpu.l2Bytes);
-    return (overfetch * awaitedBytes) / (card.memoryEfficiency * this.gpu.memoryGbPerSecond * 1e3);
+
+    return (overfetch * bytes) / (card.memoryEfficiency * this.gpu.memoryGbPerSecond * 1e3);
   }
 
   private fixedUs(design: Design): number {
@@ -178,7 +177,7 @@ export class CostModel {
     const together = Math.min(tile.resident, rounds);
     const steps = Math.ceil(Math.ceil(problem.k / tile.k) / splitK);
 
-    const starved = isPersistent ? 1 : 1 + (32 * design.halfRateWarps) / (together * tile.threads);
+    const starved = isPersistent ? 1 : 1 + (32 * card.halfRateWarps) / (together * tile.threads);
     const mathCycles = this.mathCycles(tile) * starved + design.stepOverheadCycles;
     const sharedCycles = tile.sharedReadBytes / card.sharedBytesPerCycle;
     const narrowRate = tile.design === 'staged' ? inputBytes * card.elementLoadsPerCycle : 4 * card.wordLoadsPerCycle;
@@ -193,7 +192,8 @@ export class CostModel {
       Math.min(tile.m, problem.m) *
       Math.min(tile.n, problem.n) *
       (splitK > 1 ? PARTIAL_SUM_BYTES : OUTPUT_BYTES[problem.dtype]);
-    const tileCycles = design.tileCycles + (storedBytes * penalties[2]) / design.storeBytesPerCycle;
+    const tileCycles =
+      (isPersistent ? 0 : card.blockStartCycles) + (storedBytes * penalties[2]) / design.storeBytesPerCycle;
     const epilogueUs = ((rounds / together) * tileCycles) / this.gpu.boostMhz;
     return { rounds, together, steps, mathCycles, sharedCycles, loadCycles, latencyCycles, loopUs, epilogueUs };
   }
@@ -201,7 +201,6 @@ export class CostModel {
   price(schedule: Schedule): Cost {
     const { tile, splitK, clusterM, clusterN } = schedule;
     const { gpu, problem, penalties, outputBytes } = this;
-    const { card } = this.constants;
     const tiles = this.tilesOf(tile, clusterM, clusterN);
     const sms = this.smsFor(clusterM * clusterN);
     const sm = this.onBusiestSm(tile, splitK, Math.ceil((tiles * splitK) / sms));
@@ -211,7 +210,7 @@ export class CostModel {
     const bytesB = (bytesPerRow * Math.min(tile.n, problem.n)) / clusterM;
     const l2Bytes = bytesA + bytesB + outputBytes;
     const straddledBytes = bytesA * penalties[0] + bytesB * penalties[1] + outputBytes * penalties[2];
-    const l2Us = straddledBytes / (card.l2Efficiency * gpu.l2GbPerSecond * 1e3);
+    const l2Us = straddledBytes / (gpu.l2GbPerSecond * 1e3);
     const memoryBytes = Math.max(this.leastBytes, this.memoryBytes(tile, sms * sm.together));
     const memoryUs = this.memoryUs(memoryBytes);
 

@@ -107,7 +107,9 @@ test('on every card a plan is finite, above its floor, and as good as an unprune
     fc.property(fc.constantFrom(...listGpus()), request, (gpu, asked) => {
       fc.pre(Boolean(gpu.peakTflops[asked.dtype]));
       const result = planGemm(gpu, asked);
-      expect(JSON.stringify({ ...result, ownTiling: 0, measuredError: 0 })).not.toMatch(/null|NaN|undefined/);
+      expect(JSON.stringify(result, (_, value) => (typeof value === 'number' ? String(value) : value))).not.toMatch(
+        /Infinity|NaN|undefined/,
+      );
       expect(result.predictedUs).toBeGreaterThan(result.floorUs);
       const model = new CostModel(gpu, result, constantsFor(gpu));
       const tiles = designsFor(gpu.architecture, result).flatMap((design) =>
