@@ -6,4 +6,6 @@ export type { Gpu } from './hardware/gpu.ts';
 export { describeGpu, type GpuDescription } from './hardware/gpu-file.ts';
 export { findGpu, listGpus } from './hardware/lookup.ts';
 export { type Launch, type LaunchRequest, modelLaunch } from './model/launch.ts';
+export type { KernelDescription } from './model/sm/kernel.ts';
+export { type Simulation, simulate } from './model/sm/simulate.ts';
 export { analyzeFile } from './node/analyze-file.ts';

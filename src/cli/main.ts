@@ -8,6 +8,7 @@ import { gemmBenchCommand } from './gemm-bench.ts';
 import { gpusCommand } from './gpus.ts';
 import { occupancyCommand } from './occupancy.ts';
 import { schemaCommand } from './schema.ts';
+import { simulateCommand } from './simulate.ts';
 
 const BAD_INPUT = 2;
 
@@ -17,6 +18,7 @@ const program = new Command('warpsight')
   .addCommand(analyzeCommand)
   .addCommand(occupancyCommand)
   .addCommand(new Command('gemm').description('matrix products').addCommand(gemmBenchCommand))
+  .addCommand(simulateCommand)
   .addCommand(gpusCommand)
   .addCommand(schemaCommand);
 

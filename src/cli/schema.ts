@@ -4,6 +4,7 @@ import { printLines } from './output.ts';
 const SCHEMAS = {
   report: async () => (await import('../diagnose/report-schema.ts')).reportSchema,
   gpu: async () => (await import('../hardware/gpu-file.ts')).gpuFileSchema,
+  kernel: async () => (await import('../model/sm/kernel-schema.ts')).kernelSchema,
 };
 
 export const schemaCommand = new Command('schema')

@@ -28,7 +28,9 @@ export function findTable(text: string, isHeader: (cells: readonly string[]) => 
       if (!header || !isHeader(header)) continue;
       const rows = splitCells(lines.slice(index + 1).join('\n'), separator)
         .map((cells, row) => ({ line: index + row + 2, cells }))
-        .filter(({ cells }) => cells.some(Boolean) && !/^#( |$)/.test(cells[0] ?? '') && cells.join() !== header.join());
+        .filter(
+          ({ cells }) => cells.some(Boolean) && !/^#( |$)/.test(cells[0] ?? '') && cells.join() !== header.join(),
+        );
       return { header, rows };
     }
   }
