@@ -1,4 +1,4 @@
-// Prints the simulator's errors on the kernels of test/data. With --fit, first fits the four HBM constants of
+// Prints the simulator's errors on the kernels of test/data. With --fit, first fits the five HBM constants of
 // src/hardware/sm-timing.ts to the copies alone, and prints them to be pasted there.
 //   npx tsx scripts/fit-simulator.ts [--fit]
 import { mean } from '../src/core/numbers.ts';
@@ -6,7 +6,7 @@ import { SM_TIMING, type SmTiming } from '../src/hardware/sm-timing.ts';
 import { simulateChecked } from '../src/model/sm/simulate.ts';
 import { H100, MEASURED_COPIES, MEASURED_KERNELS, type MeasuredKernel } from '../test/support/measured-kernels.ts';
 
-const FIRST_STEPS = { hbmLatencyNs: 12, hbmSpreadNs: 8, hbmContention: 0.04, hbmEfficiency: 0.02 };
+const FIRST_STEPS = { hbmLatencyNs: 12, hbmSpreadNs: 8, hbmContention: 0.04, hbmCrowdingNs: 300, hbmEfficiency: 0.02 };
 
 const errorOf = ({ kernel, timeUs }: MeasuredKernel, timing: SmTiming): number =>
   simulateChecked(H100, kernel, { timing }).timeUs! / timeUs - 1;

@@ -57,13 +57,15 @@ export const SM_TIMING = {
   memoryQueueCycles: 2000,
 
   /** One line from an idle HBM. Fitted. */
-  hbmLatencyNs: 350,
+  hbmLatencyNs: 365,
   /** A warp waits for the slowest of its lines: this much more for each doubling of their number. Fitted. */
-  hbmSpreadNs: 22,
-  /** The share of the other bytes in flight that a request finds ahead of it at its channel. Fitted. */
-  hbmContention: 0.55,
+  hbmSpreadNs: 20,
+  /** The share of the bytes in flight that a request finds ahead of it at its channel, under light load. Fitted. */
+  hbmContention: 0.5,
+  /** The work in flight at which that share has risen half way to all of them. Fitted. */
+  hbmCrowdingNs: 1200,
   /** Sustained bandwidth over the datasheet's, with reads and writes mixed. Fitted. */
-  hbmEfficiency: 0.86,
+  hbmEfficiency: 0.88,
 };
 
 export type SmTiming = Readonly<typeof SM_TIMING>;

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { whole } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
 import { validated } from '../../core/json-file.ts';
-import { sumBy } from '../../core/numbers.ts';
+import { product, sumBy } from '../../core/numbers.ts';
 import { MAX_GRID_SIZES, WARP_THREADS } from '../../hardware/architectures.ts';
 import { warpsIn } from '../residency.ts';
 import {
@@ -14,10 +14,12 @@ import {
   type PlacedStep,
   type Step,
   TENSOR_TYPE_BYTES,
+  type TensorStep,
 } from './kernel.ts';
 
 const MAX_JSON_DEPTH = 32;
 const MAX_STEPS = 500;
+const MAX_TRIPS = 1e12;
 
 const from = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
 const rate = z.number().min(0).max(1).optional();
@@ -125,10 +127,17 @@ function pipelineProblem(
   return null;
 }
 
+function wgmmaProblem({ shape: [rows] }: TensorStep, { threadsPerBlock }: KernelDescription): string | null {
+  if (rows !== 64) return `wgmma has 64 rows, not ${rows}`;
+  return threadsPerBlock < 4 * WARP_THREADS ? 'wgmma needs a block of at least four warps' : null;
+}
+
 function stepProblem({ step, within }: PlacedStep, kernel: KernelDescription): string | null {
   const someWarpsSkip = within.some(
     (outer) => outer.op === 'branch' || (outer.op === 'pipeline' && outer.producerWarps),
   );
+  if (product([...within, step].map((each) => ('times' in each ? each.times : 1))) > MAX_TRIPS)
+    return `with the loops around it, it runs over ${whole(MAX_TRIPS)} times`;
   switch (step.op) {
     case 'load':
     case 'store':
@@ -143,8 +152,10 @@ function stepProblem({ step, within }: PlacedStep, kernel: KernelDescription): s
       if (around) return `a branch by ${step.by} cannot lie in another; give the outer one more arms`;
       return step.by === 'lane' && lanes > WARP_THREADS ? `its arms take ${lanes} lanes of ${WARP_THREADS}` : null;
     }
+    case 'mma':
     case 'wgmma':
-      return step.shape[0] === 64 ? null : `wgmma has 64 rows, not ${step.shape[0]}`;
+      if (within.some((outer) => outer.op === 'branch' && outer.by === 'lane')) return `${step.op} needs all 32 lanes`;
+      return step.op === 'wgmma' ? wgmmaProblem(step, kernel) : null;
     default:
       return null;
   }

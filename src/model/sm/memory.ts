@@ -27,6 +27,7 @@ export class MemorySystem {
   private cyclesInFlight = 0;
   private readonly hbmLatencyCycles: number;
   private readonly hbmSpreadCycles: number;
+  private readonly hbmCrowdingCycles: number;
 
   constructor(
     private readonly machine: Machine,
@@ -35,6 +36,7 @@ export class MemorySystem {
     const cyclesPerNs = machine.gpu.boostMhz / 1000;
     this.hbmLatencyCycles = machine.timing.hbmLatencyNs * cyclesPerNs;
     this.hbmSpreadCycles = machine.timing.hbmSpreadNs * cyclesPerNs;
+    this.hbmCrowdingCycles = machine.timing.hbmCrowdingNs * cyclesPerNs;
   }
 
   /** When the load/store unit has room for another instruction. */
@@ -106,7 +108,10 @@ export class MemorySystem {
     const cycles = hbmBytes / this.machine.hbmBytesPerCycle;
     this.hbmIdleAt = Math.max(this.hbmIdleAt, now) + cycles;
     this.cyclesInFlight += cycles;
-    const servedAt = Math.max(this.hbmIdleAt, now + this.machine.timing.hbmContention * this.cyclesInFlight);
+    const { hbmContention } = this.machine.timing;
+    const crowding = this.cyclesInFlight / (this.cyclesInFlight + this.hbmCrowdingCycles);
+    const shareAhead = hbmContention + (1 - hbmContention) * crowding;
+    const servedAt = Math.max(this.hbmIdleAt, now + shareAhead * this.cyclesInFlight);
     flightEnds.push(servedAt + this.hbmLatencyCycles);
     flightCycles.push(cycles);
     this.counters[PIPE.hbm]! += cycles;

@@ -10,8 +10,8 @@ import { instructionCount, type Loop, type Program, type Trips } from './program
 import { type Timeline, TimelineRecorder } from './timeline.ts';
 
 /** Warp instructions over all runs of one simulation: the aim, and the most when even one trip is over it. */
-const INSTRUCTION_BUDGET = 150_000;
-const MAX_INSTRUCTIONS = 400_000;
+const INSTRUCTION_BUDGET = 100_000;
+const MAX_INSTRUCTIONS = 300_000;
 const SAMPLE_TRIPS = [64, 48, 32, 24, 16, 12, 8, 6, 4, 3, 2, 1];
 const TRIPS_PER_SAMPLE_WAVE = 16;
 
@@ -50,13 +50,28 @@ function waveSamples(blocks: number, residentBlocks: number, sampleWaves: number
   ];
 }
 
+/** Each wave on its own. That leaves out the overlap of one with the next, which long blocks hardly have. */
+const separateWaves = (blocks: number, residentBlocks: number): Omit<Sample, 'trips'>[] =>
+  [
+    { blocks: residentBlocks, weight: Math.floor(blocks / residentBlocks) },
+    { blocks: blocks % residentBlocks, weight: 1 },
+  ].filter((wave) => wave.blocks > 0);
+
+/** Ways to sample, best first. Short loops make noisy samples, so the overlap of waves is given up before they are. */
+function* samplings(program: Program, blocks: number, residentBlocks: number): Generator<Sample[]> {
+  const crossed = (waves: readonly Omit<Sample, 'trips'>[], sampleTrips: number): Sample[] =>
+    waves.flatMap((wave) =>
+      loopSamples(program.loops, sampleTrips).map((loop) => ({ ...wave, ...loop, weight: wave.weight * loop.weight })),
+    );
+  for (const waves of [4, 3, 2, 1])
+    yield crossed(waveSamples(blocks, residentBlocks, waves), waves * TRIPS_PER_SAMPLE_WAVE);
+  for (const trips of SAMPLE_TRIPS) yield crossed(separateWaves(blocks, residentBlocks), trips);
+}
+
 function chooseSamples(program: Program, blocks: number, residentBlocks: number): Sample[] {
   let samples: Sample[] = [];
   let instructions = 0;
-  for (const sampleTrips of SAMPLE_TRIPS) {
-    const waves = waveSamples(blocks, residentBlocks, Math.ceil(sampleTrips / TRIPS_PER_SAMPLE_WAVE));
-    const loops = loopSamples(program.loops, sampleTrips);
-    samples = waves.flatMap((wave) => loops.map((loop) => ({ ...wave, ...loop, weight: wave.weight * loop.weight })));
+  for (samples of samplings(program, blocks, residentBlocks)) {
     instructions = 0;
     for (const { trips, blocks } of samples) {
       instructions += blocks * sumBy(program.warps, (code) => instructionCount(code, trips));
@@ -89,6 +104,6 @@ export function estimateSm(program: Program, machine: Machine, blocks: number, r
   return {
     counters: total.map((value) => Math.max(0, value)),
     timeline: recorder.finish(partitionOf),
-    extrapolated: samples.length > 1,
+    extrapolated: samples.length > 1 || samples[0]!.weight !== 1,
   };
 }
