@@ -53,8 +53,8 @@ export const SM_TIMING = {
   l2WriteCost: 2,
   /** The same for a sector written in part. Counters: set from the uncoalesced transpose. */
   l2PartialWriteCost: 5,
-  /** Work queued at L2 or HBM before the load/store unit stops. Assumed. */
-  memoryQueueCycles: 2000,
+  /** Work queued at L2 or HBM before the load/store unit stops. Counters: 96 KiB of loads an SM do not stop it. */
+  memoryQueueCycles: 12_000,
 
   /** One line from an idle HBM. Fitted. */
   hbmLatencyNs: 365,

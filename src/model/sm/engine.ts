@@ -50,22 +50,27 @@ class Sm {
   runToEnd(): Counters {
     const { partitions, counters } = this;
     for (let slot = 0; slot < this.run.residentBlocks; slot++) this.startBlock(slot, 0);
-    let lastCycle = 0;
-    for (let now = 0; now < Infinity; now = this.nextBusyCycle()) {
-      const first = this.firstPartition;
-      for (let turn = 0; turn < PARTITIONS_PER_SM; turn++) {
-        const partition = partitions[(first + turn) % PARTITIONS_PER_SM]!;
-        if (partition.wakeAt <= now) this.schedule(partition, now);
-      }
-      lastCycle = now;
-    }
+    const lastCycle = this.runWarps();
     if (partitions.some(({ warps }) => warps.length > 0)) throw new Error('the simulated SM hung');
     counters[PIPE.issue] = counters[STALL.selected]!;
     counters[TOTAL.cycles] = Math.max(lastCycle + 1, this.memory.idleAt);
     return counters;
   }
 
-  private nextBusyCycle(): number {
+  /** Returns the cycle of the last instruction. */
+  private runWarps(): number {
+    let lastCycle = 0;
+    for (let now = 0; now < Infinity; now = this.runCycle(now)) lastCycle = now;
+    return lastCycle;
+  }
+
+  /** Returns the next cycle in which a warp may issue. */
+  private runCycle(now: number): number {
+    const first = this.firstPartition;
+    for (let turn = 0; turn < PARTITIONS_PER_SM; turn++) {
+      const partition = this.partitions[(first + turn) % PARTITIONS_PER_SM]!;
+      if (partition.wakeAt <= now) this.schedule(partition, now);
+    }
     let cycle = Infinity;
     for (let index = 0; index < PARTITIONS_PER_SM; index++) cycle = Math.min(cycle, this.partitions[index]!.wakeAt);
     return cycle;

@@ -6,6 +6,9 @@ import type { Machine } from './machine.ts';
 
 const MOST_LINES_AWAITED = 32;
 
+/** A zero that V8 stores as a float. A field that starts as an integer has the engine recompiled at its first fraction. */
+export const ZERO: number = -0;
+
 /** A warp's reads from HBM that have not yet come back. */
 export interface PendingReads {
   lines: number;
@@ -13,21 +16,21 @@ export interface PendingReads {
 }
 
 export class MemorySystem {
-  private loadStoreIdleAt = 0;
-  private clusterIdleAt = 0;
-  private portIdleAt = 0;
-  private l2IdleAt = 0;
-  private hbmIdleAt = 0;
+  private loadStoreIdleAt = ZERO;
+  private clusterIdleAt = ZERO;
+  private portIdleAt = ZERO;
+  private l2IdleAt = ZERO;
+  private hbmIdleAt = ZERO;
   // Misses are dealt out evenly: one falls due each time that the rates add up to 1.
   private l1MissesDue = 0.5;
   private hbmReadsDue = 0.5;
-  private readonly flightEnds: number[] = [];
-  private readonly flightCycles: number[] = [];
+  private readonly flightEnds = [ZERO];
+  private readonly flightCycles = [ZERO];
   private oldestFlight = 0;
-  private cyclesInFlight = 0;
-  private readonly hbmLatencyCycles: number;
-  private readonly hbmSpreadCycles: number;
-  private readonly hbmCrowdingCycles: number;
+  private cyclesInFlight = ZERO;
+  private readonly hbmLatencyCycles: number = ZERO;
+  private readonly hbmSpreadCycles: number = ZERO;
+  private readonly hbmCrowdingCycles: number = ZERO;
 
   constructor(
     private readonly machine: Machine,

@@ -97,8 +97,13 @@ export function estimateSm(program: Program, machine: Machine, blocks: number, r
   const samples = chooseSamples(program, blocks, residentBlocks);
   const recorder = new TimelineRecorder(residentBlocks * program.warps.length);
   const total = emptyCounters();
-  for (const [index, { weight, ...sample }] of samples.entries()) {
-    const counters = runSm(program, machine, { ...sample, residentBlocks, timeline: index === 0 ? recorder : null });
+  for (const [index, { trips, blocks, weight }] of samples.entries()) {
+    const counters = runSm(program, machine, {
+      trips,
+      blocks,
+      residentBlocks,
+      timeline: index === 0 ? recorder : null,
+    });
     for (const [counter, value] of counters.entries()) total[counter]! += weight * value;
   }
   return {

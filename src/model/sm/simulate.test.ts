@@ -43,6 +43,7 @@ describe('against an H100 SXM', () => {
   // The commonest state in Nsight Compute's profile of each kernel.
   test.each([
     ['add_narrow_low_occupancy', 'long_scoreboard'],
+    ['add_wide_low_occupancy', 'long_scoreboard'],
     ['add_eight_blocks', 'long_scoreboard'],
     ['transpose_uncoalesced', 'lg_throttle'],
     ['transpose_bank_conflicts', 'mio_throttle'],

@@ -1,7 +1,7 @@
 // A resident warp: where it is in its code, and what its next instruction waits for.
 import { STALL } from './counters.ts';
 import type { Instruction } from './instruction.ts';
-import type { PendingReads } from './memory.ts';
+import { type PendingReads, ZERO } from './memory.ts';
 import type { StageRing } from './stage-ring.ts';
 
 export interface Block {
@@ -15,18 +15,18 @@ export interface Block {
 export class Warp {
   next: Instruction;
   /** The first cycle that is not yet charged to a state. */
-  idleSince: number;
+  idleSince = ZERO;
   /** When `next` has all that it needs but a pipe; Infinity while that depends on other warps. */
   readyAt = Infinity;
   stall: number = STALL.wait;
   /** Cycles since `readyAt` in which the scheduler chose another warp. */
   passedOver = 0;
-  copiesLandAt = 0;
-  productsEndAt = 0;
-  allDoneAt = 0;
+  copiesLandAt = ZERO;
+  productsEndAt = ZERO;
+  allDoneAt = ZERO;
   stagesFilled = 0;
   stagesReleased = 0;
-  readonly reads: PendingReads = { lines: 0, backAt: 0 };
+  readonly reads: PendingReads = { lines: 0, backAt: ZERO };
   private atBarrier = false;
   private position = 0;
   private readonly valueAt: number[];
@@ -41,7 +41,7 @@ export class Warp {
   ) {
     this.next = code[0]!;
     this.idleSince = startAt;
-    this.valueAt = new Array<number>(valueCount).fill(0);
+    this.valueAt = new Array<number>(valueCount).fill(ZERO);
     this.valueStall = new Array<number>(valueCount).fill(0);
   }
 
