@@ -9,6 +9,7 @@ import { gemmPlanCommand } from './gemm-plan.ts';
 import { gpusCommand } from './gpus.ts';
 import { occupancyCommand } from './occupancy.ts';
 import { schemaCommand } from './schema.ts';
+import { simulateCommand } from './simulate.ts';
 
 const BAD_INPUT = 2;
 
@@ -20,6 +21,7 @@ const program = new Command('warpsight')
   .addCommand(
     new Command('gemm').description('matrix products').addCommand(gemmPlanCommand).addCommand(gemmBenchCommand),
   )
+  .addCommand(simulateCommand)
   .addCommand(gpusCommand)
   .addCommand(schemaCommand);
 
