@@ -1,6 +1,7 @@
 // The library. Everything here keeps working in every later release, so it is kept small.
 export { InputError } from './core/input-error.ts';
 export type { DiagnoseOptions } from './diagnose/diagnose.ts';
+export { type Diff, type DiffOptions, diffReports } from './diagnose/diff/diff.ts';
 export type { Finding, Kernel, Range, Report } from './diagnose/report.ts';
 export type { Gpu } from './hardware/gpu.ts';
 export { describeGpu, type GpuDescription } from './hardware/gpu-file.ts';

@@ -39,6 +39,12 @@ export function byteCount(text: string): number {
   return bytes;
 }
 
+export function timeUs(text: string): number {
+  const [, amount, unit] = /^(\d+(?:\.\d+)?)\s*(us|µs|ms|s)$/.exec(text) ?? [];
+  if (!Number(amount)) throw new InvalidArgumentError('It must be a time with its unit, such as 180ms, 950us or 1.2s.');
+  return Number(amount) * (unit === 's' ? 1e6 : unit === 'ms' ? 1e3 : 1);
+}
+
 export const gpuOption = () =>
   new Option('--gpu <id>', 'a card from `warpsight gpus`, or a JSON file that describes one');
 export const jsonOption = () => new Option('--json', 'print JSON only');

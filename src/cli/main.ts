@@ -4,6 +4,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import { printable } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import { analyzeCommand } from './analyze.ts';
+import { diffCommand } from './diff.ts';
 import { gemmBenchCommand } from './gemm-bench.ts';
 import { gemmPlanCommand } from './gemm-plan.ts';
 import { gpusCommand } from './gpus.ts';
@@ -17,6 +18,7 @@ const program = new Command('warpsight')
   .description(manifest.description)
   .version(manifest.version)
   .addCommand(analyzeCommand)
+  .addCommand(diffCommand)
   .addCommand(occupancyCommand)
   .addCommand(
     new Command('gemm').description('matrix products').addCommand(gemmPlanCommand).addCommand(gemmBenchCommand),

@@ -1,6 +1,6 @@
 // Profile in, Report out.
 import { getOrCreate } from '../core/collections.ts';
-import { listed } from '../core/format.ts';
+import { duration, listed } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { type IdentifiedDevice, identifyDevice, type RecordedDevice } from '../hardware/lookup.ts';
@@ -23,6 +23,8 @@ export interface DiagnoseOptions {
   readonly gpu?: Gpu;
   /** Which GPU of the profile the steps and findings are about; the busiest by default. */
   readonly device?: number;
+  /** What a step takes without the profiler, to correct the savings for the profiler's load on the host. */
+  readonly stepTimeUs?: number;
 }
 
 function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDevice {
@@ -30,6 +32,17 @@ function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDe
   const allAlike = devices.every(({ name }) => name === devices[0]!.name);
   const device = devices.find(({ id }) => id === index) ?? (allAlike ? devices[0] : undefined);
   return { name: null, computeCapability: null, smCount: null, memoryBytes: null, ...device, vendor };
+}
+
+/** The profiler slows the host, not the kernels, so a wrong unit or another step's time shows. */
+function requirePlausibleStepTime({ unprofiledUs, mean }: Report['steps']): void {
+  if (unprofiledUs === null) return;
+  if (!mean) throw new InputError('it has no steps for --step-time to correct');
+  const busyUs = mean.durationUs - mean.idleUs - mean.communicationUs - mean.copyUs;
+  if (!(unprofiledUs >= 0.9 * busyUs && unprofiledUs <= 1.25 * mean.durationUs))
+    throw new InputError(
+      `--step-time ${duration(unprofiledUs)} does not fit: the kernels take ${duration(busyUs)} a step, and the profiled step ${duration(mean.durationUs)}`,
+    );
 }
 
 export function diagnose(profile: Profile, options: DiagnoseOptions = {}): Report {
@@ -48,13 +61,15 @@ export function diagnose(profile: Profile, options: DiagnoseOptions = {}): Repor
   const timeline = buildTimeline(trace, main);
   const classOf = classifyOps(trace, timeline.durationUs, (index) => deviceAt(index).gpu);
   const groups = groupKernels(trace, timeline, classOf);
-  const steps = summarizeSteps(trace, timeline, groups.all, gpu);
+  const { stepTimeUs = null } = options;
+  const steps = { ...summarizeSteps(trace, timeline, groups.all, gpu), unprofiledUs: stepTimeUs };
+  requirePlausibleStepTime(steps);
 
   let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
   if (steps.meanUs) {
     const workload = buildWorkload(trace, timeline, groups, classOf);
     const computeCapability = sms && Number(sms.architecture.computeCapability);
-    advice = advise({ ...workload, gpu, computeCapability, replay: new Replay(workload) });
+    advice = advise({ ...workload, gpu, computeCapability, replay: new Replay(workload) }, stepTimeUs);
   }
 
   const kernels = groups.all

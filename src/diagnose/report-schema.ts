@@ -90,7 +90,14 @@ export const rangeSchema = z.object({ low: z.number(), expected: z.number(), hig
 
 export const savingsSchema = z.object({
   gpuSavingUs: rangeSchema.nullable().describe('GPU-busy time per step: kernels, copies and memsets.'),
-  stepSavingUs: rangeSchema.nullable().describe('Wall time per step, in the profiled timeline.'),
+  stepSavingUs: rangeSchema
+    .nullable()
+    .describe(
+      'Wall time per step, in the profiled timeline. Negative where the change adds to a host that is already the limit.',
+    ),
+  unprofiledStepSavingUs: rangeSchema
+    .nullable()
+    .describe('Wall time per step without the profiler. Needs --step-time.'),
 });
 
 export const findingSchema = z
@@ -98,6 +105,9 @@ export const findingSchema = z
     fix: z.string(),
     title: z.string(),
     ...savingsSchema.shape,
+    perSample: z
+      .boolean()
+      .describe('Whether the step grows, so that the savings are for the samples or tokens of one present step.'),
     evidence: z.string(),
     code: z.array(z.string()).describe('The lines that make the change.'),
     catch: z.string().describe('What the change costs or needs.'),
@@ -136,8 +146,12 @@ export const reportSchema = z
       count: z.number().describe('A profile with no step marks is one step.'),
       meanUs: figure(),
       marked: z.boolean(),
+      unprofiledUs: figure('A step without the profiler, as given by --step-time.'),
       mean: stepTimesSchema.nullable(),
       each: z.array(stepTimesSchema.extend({ name: z.string() })),
+      idleUsByHostActivity: z
+        .array(z.object({ activity: z.string(), perStepUs: z.number() }))
+        .describe('What the host was in during the long idle gaps.'),
       launchesPerStep: figure(),
       kernelUsByKind: z.array(z.object({ kind, perStepUs: z.number() })),
       tflopPerSecond: figure('Matrix arithmetic over wall time.'),

@@ -39,8 +39,9 @@ export function diagnosisWarnings(
         'Ranking and savings use the time up to the next kernel.',
     'profiler-overhead':
       idleShare > NOTABLE_IDLE_SHARE &&
-      `The GPU is idle for ${percent(idleShare)} of a step, but the profiler slows the host, up to twofold` +
-        `${trace.hasFrames ? ' and more with stacks on, as here' : ''}. Idle time, and savings of it, are smaller without it.`,
+      steps.unprofiledUs === null &&
+      `The profiler slows the host, up to twofold${trace.hasFrames ? ' and more with stacks on, as here' : ''}, so it causes part ` +
+        `of the ${percent(idleShare)} idle time. Time a step without it and pass --step-time to correct the savings.`,
   };
   return Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
 }

@@ -7,7 +7,7 @@ import { NONE } from '../profile/table.ts';
 import type { KernelGroup, KernelGroups } from './attribution/groups.ts';
 import type { KernelTraits } from './attribution/names.ts';
 import type { OpClass } from './attribution/op-classes.ts';
-import { launchTimeUs, type Step, type Timeline } from './timeline.ts';
+import { lastIndexAtOrBefore, launchTimeUs, type Step, type Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
 
 export interface Span {
@@ -50,6 +50,8 @@ export interface OpRun {
   readonly within: readonly string[];
   /** The outermost autograd node around it, or NONE in the forward pass. */
   readonly backwardNode: number;
+  /** For a backward op, when its forward op began; null where that is not known. */
+  readonly forwardUs: number | null;
   /** The host's time for it: the outermost `aten::` op around it. */
   readonly hostSpan: Span;
 }
@@ -65,7 +67,7 @@ export interface Workload {
 }
 
 // Steps repeat, so this many events tell as much as a whole long trace, in bounded time and memory.
-const ENOUGH_EVENTS = 20_000;
+const ENOUGH_EVENTS = 10_000;
 const KINDS = {
   [GpuEventKind.kernel]: 'kernel',
   [GpuEventKind.copy]: 'copy',
@@ -74,6 +76,26 @@ const KINDS = {
 
 export const gpuUsOf = (work: readonly GpuWork[]): number => sumBy(work, ({ durationUs }) => durationUs);
 export const workOf = (ops: readonly OpRun[]): GpuWork[] => ops.flatMap((op) => op.work);
+
+export const isBackward = (op: OpRun): boolean => op.backwardNode !== NONE;
+export const isInOptimizer = (op: OpRun): boolean => op.within.some((name) => name.startsWith('Optimizer.step#'));
+
+/** From the host's start of the first op to its end of the last. */
+export const hostSpanOf = (ops: readonly OpRun[]): Span => ({
+  startUs: ops[0]!.hostSpan.startUs,
+  endUs: ops.at(-1)!.hostSpan.endUs,
+});
+
+/** For each of some forward stretches, in time order, the backward ops that differentiate it. */
+export function backwardOpsOf({ ops }: Workload, stretches: readonly Span[]): OpRun[][] {
+  const found = stretches.map((): OpRun[] => []);
+  for (const op of ops) {
+    if (op.forwardUs === null) continue;
+    const index = lastIndexAtOrBefore(stretches.length, (at) => stretches[at]!.startUs, op.forwardUs);
+    if (op.forwardUs < (stretches[index]?.endUs ?? -Infinity)) found[index]!.push(op);
+  }
+  return found;
+}
 
 export const spanOf = (trace: Trace, row: number): Span => ({
   startUs: trace.profile.hostEvents.startUs[row]!,
@@ -121,6 +143,8 @@ function opRun(trace: Trace, row: number, { name, call, shapes, cost }: OpClass,
     work: [],
     within: names.slice(1),
     backwardNode,
+    forwardUs:
+      backwardNode === NONE ? null : (trace.profile.hostEvents.startUs[trace.forwardOpOf(backwardNode)] ?? null),
     hostSpan: spanOf(trace, outermost),
   };
 }

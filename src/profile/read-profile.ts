@@ -6,7 +6,7 @@ import type { Profile } from './profile.ts';
 import { chromeTrace } from './readers/chrome/chrome-trace.ts';
 import type { ByteSource, Format, Reader } from './readers/reader.ts';
 
-const FORMATS: readonly Format[] = [chromeTrace];
+export const PROFILE_READERS: readonly Format[] = [chromeTrace];
 const HEAD_BYTES = 64 * 1024;
 
 const ARCHIVES: readonly [RegExp, string][] = [
@@ -17,43 +17,47 @@ const ARCHIVES: readonly [RegExp, string][] = [
   [/^\(µ\/ý/, 'compressed with zstd'],
 ];
 
-function refuse(head: string): never {
+function refuse(head: string, formats: readonly Format<unknown>[]): never {
   if (head.trim() === '') throw new InputError('it is empty');
   const archive = ARCHIVES.find(([magic]) => magic.test(head));
   if (archive) throw new InputError(`it is ${archive[1]}; unpack it first`);
   if (head.startsWith('version https://git-lfs')) throw new InputError('it is a Git LFS pointer; run `git lfs pull`');
   throw new InputError(
     `it is not ${listed(
-      FORMATS.map((format) => format.description),
+      formats.toReversed().map((format) => format.description),
       'or',
     )}`,
   );
 }
 
 /** Readers see UTF-8 with no byte-order mark, however the text was saved. */
-async function openReader(head: Uint8Array): Promise<Reader> {
+async function openReader<Result>(head: Uint8Array, formats: readonly Format<Result>[]): Promise<Reader<Result>> {
   const utf16 = utf16Encoding(head);
   const decoder = utf16 && new TextDecoder(utf16);
   const asUtf8 = (chunk: Uint8Array): Uint8Array =>
     decoder ? new TextEncoder().encode(decoder.decode(chunk, { stream: true })) : chunk;
   const start = asUtf8(head).subarray(head[0] === 0xef && head[1] === 0xbb && head[2] === 0xbf ? 3 : 0);
   const headText = new TextDecoder('latin1').decode(start.subarray(0, HEAD_BYTES));
-  const reader = await (FORMATS.find((format) => format.accepts(headText)) ?? refuse(headText)).createReader();
+  const reader = await (formats.find((format) => format.accepts(headText)) ?? refuse(headText, formats)).createReader();
   reader.push(start);
   return { push: (chunk) => reader.push(asUtf8(chunk)), finish: () => reader.finish() };
 }
 
-export async function readProfile(source: ByteSource): Promise<Profile> {
+/** Reads with the first of `formats` that accepts the content. */
+export async function readAs<Result extends Pick<Profile, 'warnings'>>(
+  source: ByteSource,
+  formats: readonly Format<Result>[],
+): Promise<Result> {
   let head: Uint8Array = new Uint8Array(0);
-  let reader: Reader | undefined;
+  let reader: Reader<Result> | undefined;
   for await (const chunk of source.chunks()) {
     if (reader) reader.push(chunk);
     else head = concatBytes([head, chunk]);
-    if (!reader && head.length >= HEAD_BYTES) reader = await openReader(head);
+    if (!reader && head.length >= HEAD_BYTES) reader = await openReader(head, formats);
   }
   const problems = source.problems ?? [];
   if (head.length === 0 && problems[0]) throw new InputError(problems[0]);
-  const profile = await (reader ?? (await openReader(head))).finish();
+  const profile = await (reader ?? (await openReader(head, formats))).finish();
   const damage = problems.map((problem) => ({
     code: 'damaged-file',
     message: `The file was not read whole: ${problem}.`,

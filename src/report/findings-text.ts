@@ -10,10 +10,17 @@ export function rangeText({ low, expected, high }: Range): string {
   return `${duration(expected)} a step (${from.endsWith(unit) ? from.slice(0, -unit.length) : from} to ${to})`;
 }
 
-export function savingText({ stepSavingUs }: Savings, stepUs: number | null): string {
-  if (!stepSavingUs || !stepUs) return 'saving not known';
-  const share = stepSavingUs.expected / stepUs;
-  return share < 0.001 ? 'saves no wall time yet' : `saves ${rangeText(stepSavingUs)}, ${percent(share)}`;
+/** Without the profiler, where that is known. */
+export function savingText(
+  savings: Savings & { perSample?: boolean },
+  { meanUs, unprofiledUs }: Report['steps'],
+): string {
+  const [saving, stepUs] = [savings.unprofiledStepSavingUs ?? savings.stepSavingUs, unprofiledUs ?? meanUs];
+  if (!saving || !stepUs) return 'saving not known';
+  const share = saving.expected / stepUs;
+  if (savings.perSample) return `saves ${percent(share)} of the time for each token or sample`;
+  if (share < -0.005) return `slows the step by ${duration(-saving.expected)} for now`;
+  return share < 0.001 ? 'saves no wall time yet' : `saves ${rangeText(saving)}, ${percent(share)}`;
 }
 
 /** What qualifies a finding's saving, as sentences. */
@@ -33,7 +40,7 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
   const { style } = screen;
   const indent = '   ';
   const title = `${index + 1}. ${printable(finding.title)}`;
-  const saving = savingText(finding, report.steps.meanUs);
+  const saving = savingText(finding, report.steps);
   const room = screen.columns - title.length - saving.length;
   const heading =
     room >= 2
@@ -49,11 +56,18 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
   ];
 }
 
-export function nothingToChange({ device, floors }: Report): string {
+export function nothingToChange({ device, floors, steps }: Report): string {
+  const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
+  if (idleShare > 0.3)
+    return `No known change applies, but the GPU is idle for ${percent(idleShare)} of the time: look at what the host does.`;
   if (!device.gpu || (floors.coverage ?? 0) < 0.5)
-    return 'No change was found, but the profile shows too little to rule one out; see the notes.';
+    return 'No change was found, but the profile shows too little to rule one out.';
   return `Nothing worth changing: no known change wins over 2%. The kernels' floors are ${percent(floors.shareOfTime!)} of their time.`;
 }
+
+export const combinedText = ({ combined, steps, findings }: Report): string | null =>
+  combined &&
+  `Together${findings.some(({ perSample }) => perSample) ? ', at the same batch size' : ''}, with nothing counted twice: ${savingText(combined, steps)}.`;
 
 export function findingsText(report: Report, showAll: boolean, screen: Terminal): string[] {
   const { findings, combined } = report;
@@ -62,6 +76,6 @@ export function findingsText(report: Report, showAll: boolean, screen: Terminal)
     ...findings.flatMap((finding, index) =>
       findingLines(finding, index, report, showAll || index < FINDINGS_IN_FULL, screen),
     ),
-    ...(combined ? [`Together, with nothing counted twice: ${savingText(combined, report.steps.meanUs)}.`] : []),
+    ...(combined ? [combinedText(report)!] : []),
   ];
 }

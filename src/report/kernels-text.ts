@@ -16,19 +16,17 @@ export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): s
   return ifKnown(gbPerSecond, (rate) => `${digits(rate)} GB/s`);
 }
 
-export function kernelTable(kernels: readonly Kernel[], screen: Terminal): string[] {
+export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Column<Kernel>[] {
   const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));
   const hasOps = kernels.some(({ op }) => op);
   const hasFloors = kernels.some(({ floorUs }) => floorUs);
-  const columns: Column<Kernel>[] = [
+  return [
     { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) },
     { heading: 'a step', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
     { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
     ...(hasOps ? [{ heading: 'op', elastic: true, cell: opText }] : []),
     { heading: 'kernel', elastic: true, cell: (kernel) => kernel.shortName },
-    ...(hasFloors && screen.columns >= WIDE_SCREEN
-      ? [{ heading: 'rate', align: 'right', cell: rateText } as const]
-      : []),
+    ...(hasFloors && isWide ? [{ heading: 'rate', align: 'right', cell: rateText } as const] : []),
     hasFloors
       ? { heading: 'floor', align: 'right', cell: (kernel) => ifKnown(floorShare(kernel), percent) }
       : { heading: 'grid', cell: (kernel) => ifKnown(kernel.grid, dimensions) },
@@ -38,8 +36,10 @@ export function kernelTable(kernels: readonly Kernel[], screen: Terminal): strin
       cell: ({ launch, occupancyVerdict }) => launch && `${percent(launch.occupancy).padStart(4)} ${occupancyVerdict}`,
     },
   ];
-  return table(kernels, columns, screen);
 }
+
+export const kernelTable = (kernels: readonly Kernel[], screen: Terminal): string[] =>
+  table(kernels, kernelColumns(kernels, screen.columns >= WIDE_SCREEN), screen);
 
 export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
   const { totalUs, launches, launch } = kernel;

@@ -1,17 +1,23 @@
 // The report as one or two screens: what to change, where the step goes, the costliest kernels.
-import { byteSize, counted, digits, duration, percent, printable } from '../core/format.ts';
+import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { Report } from '../diagnose/report.ts';
 import { findingsText } from './findings-text.ts';
 import { kernelTable } from './kernels-text.ts';
 import { ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
-const KERNELS_SHOWN = 12;
+export const KERNELS_SHOWN = 12;
 const BAR_WIDTH = 30;
 
 export function headline({ device, steps, rank }: Report): string {
   const time = ifKnown(steps.meanUs, (us) => `${counted(steps.count, 'step')} of ${duration(us)}`);
-  return [device.name ?? 'unknown GPU', ifKnown(rank, (index) => `rank ${index}`), time].filter(Boolean).join(' · ');
+  const unprofiled = ifKnown(
+    steps.unprofiledUs,
+    (us) => `${duration(us)} without the profiler, which the savings are for`,
+  );
+  return [device.name ?? 'unknown GPU', ifKnown(rank, (index) => `rank ${index}`), time, unprofiled]
+    .filter(Boolean)
+    .join(' · ');
 }
 
 export function stepParts({ steps: { mean } }: Report): [string, number][] {
@@ -27,7 +33,10 @@ export function stepParts({ steps: { mean } }: Report): [string, number][] {
 export function stepSentences({ steps, floors }: Report): string[] {
   const kernelUs = sumBy(steps.kernelUsByKind, ({ perStepUs }) => perStepUs);
   const kinds = steps.kernelUsByKind.filter(({ perStepUs }) => perStepUs >= 0.02 * kernelUs && perStepUs > 0);
+  const waits = steps.idleUsByHostActivity.filter(({ perStepUs }) => perStepUs >= 0.05 * steps.meanUs!);
   const sentences = [
+    waits.length > 0 &&
+      `In the long idle gaps the host is in ${listed(waits.map(({ activity, perStepUs }) => `${activity} (${duration(perStepUs)})`))}.`,
     kinds.length > 0 &&
       `Kernel time: ${kinds.map(({ kind, perStepUs }) => `${kind} ${percent(perStepUs / kernelUs)}`).join(', ')}.`,
     ifKnown(

@@ -13,7 +13,7 @@ export const terminal = (columns: number, colored: boolean): Terminal => ({
   style: colors.createColors(colored),
 });
 
-const widthOf = (text: string): number => (/^[ -~×…·]*$/.test(text) ? text.length : stringWidth(text));
+const widthOf = (text: string): number => (/^[ -~×…·→]*$/.test(text) ? text.length : stringWidth(text));
 
 export function clipped(text: string, width: number): string {
   const clean = printable(text);

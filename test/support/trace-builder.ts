@@ -1,6 +1,6 @@
 // Writes small PyTorch traces from a few readable lines, with a host that issues calls and a GPU that queues them.
 import { diagnose } from '../../src/diagnose/diagnose.ts';
-import { readProfile } from '../../src/profile/read-profile.ts';
+import { PROFILE_READERS, readAs } from '../../src/profile/read-profile.ts';
 
 export const H100 = { id: 0, name: 'NVIDIA H100 80GB HBM3', computeMajor: 9, computeMinor: 0, numSms: 132 };
 export const ELEMENTWISE =
@@ -114,11 +114,14 @@ export class TraceBuilder {
 
 export function readText(text, chunkBytes = 1 << 20) {
   const bytes = typeof text === 'string' ? Buffer.from(text) : text;
-  return readProfile({
-    *chunks() {
-      for (let start = 0; start < bytes.length; start += chunkBytes) yield bytes.subarray(start, start + chunkBytes);
+  return readAs(
+    {
+      *chunks() {
+        for (let start = 0; start < bytes.length; start += chunkBytes) yield bytes.subarray(start, start + chunkBytes);
+      },
     },
-  });
+    PROFILE_READERS,
+  );
 }
 
 export const findingFor = (report, fix) => report.findings.find((finding) => finding.fix === fix);

@@ -17,6 +17,8 @@ export interface Proposal {
   readonly code: readonly string[];
   readonly catch: string;
   readonly touched: readonly GpuWork[];
+  /** Set where the step grows, and the gain is in time for each sample. */
+  readonly perSample?: boolean;
   /** A function where pricing needs the card's peaks. */
   readonly change: Change | ((gpu: Gpu) => Change);
   /** How far, as a share, the predicted new times may be off. */
@@ -24,6 +26,9 @@ export interface Proposal {
   /** How far the saving may be off besides, since the change may catch more or less than was seen. */
   readonly savingSpread: number;
 }
+
+/** The host's time to call one fused kernel, under the profiler. */
+export const CALL_HOST_US = 35;
 
 export interface Fix {
   readonly id: string;

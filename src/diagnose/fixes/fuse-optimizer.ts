@@ -2,18 +2,19 @@
 import { groupBy } from '../../core/collections.ts';
 import { digits } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
-import { storedBytes } from '../../model/ops/tensor.ts';
+import { elementCount, storedBytes } from '../../model/ops/tensor.ts';
 import { streamingUs } from '../../model/roofline.ts';
 import { Change } from '../replay/change.ts';
-import { gpuUsOf, type OpRun, spanOf, workOf } from '../workload.ts';
+import { gpuUsOf, isBackward, type OpRun, spanOf, workOf } from '../workload.ts';
 import { type Fix, type FixContext, perStep } from './fix.ts';
 
 const OPTIMIZER_STEP = /^Optimizer\.step#(AdamW?|SGD)\.step$/;
 
 // On an H100 the fused kernels' 320-block launches reach this share of a plain stream's rate.
-// With 16-bit state they are held back by arithmetic as well.
-const FUSED_EFFICIENCY = { wide: 0.87, half: 0.74 };
-const FUSED_HOST_US = { fixed: 150, perTensor: 8 };
+// With 16-bit state their arithmetic is the limit instead.
+const FUSED_EFFICIENCY = 0.87;
+const ADAM_SM_CYCLES_PER_ELEMENT = 1.62;
+const FUSED_HOST_US = { fixed: 200, perTensor: 15 };
 
 interface OptimizerStep {
   readonly optimizer: string;
@@ -28,7 +29,7 @@ interface OptimizerStep {
 function unfusedSteps({ ops, trace }: FixContext): OptimizerStep[] {
   const stepRowOf = (op: OpRun): number | undefined =>
     trace.ancestry(op.row)[1 + op.within.findLastIndex((name) => OPTIMIZER_STEP.test(name))];
-  const inside = ops.filter((op) => op.backwardNode < 0 && op.within.some((name) => OPTIMIZER_STEP.test(name)));
+  const inside = ops.filter((op) => !isBackward(op) && op.within.some((name) => OPTIMIZER_STEP.test(name)));
   return [...groupBy(inside, stepRowOf)].flatMap(([row, members]) => {
     const own = members.filter(({ name }) =>
       /^aten::(_foreach_\w+|(add|mul|div|lerp|sqrt|addcmul|addcdiv|neg|maximum)_?)$/.test(name),
@@ -46,6 +47,12 @@ function unfusedSteps({ ops, trace }: FixContext): OptimizerStep[] {
 
 const parameterBytes = ({ updates }: OptimizerStep): number =>
   sumBy(updates, ({ cost }) => (cost ? storedBytes(cost.writes[0]!) : 0));
+
+const gradientsPerStep = ({ trace, steps }: FixContext): number =>
+  trace
+    .hostRowsNamed(/^torch::autograd::AccumulateGrad$/)
+    .filter((row) => trace.hostEndUs(row) > steps.at(-1)!.hostStartUs && trace.hostEndUs(row) < steps.at(-1)!.hostEndUs)
+    .length;
 
 export const fuseOptimizer: Fix = {
   id: 'fuse-optimizer',
@@ -66,15 +73,18 @@ export const fuseOptimizer: Fix = {
       touched,
       change(gpu) {
         const change = new Change();
+        const parameterCount = gradientsPerStep(context);
         for (const step of steps) {
-          const isHalf = step.updates[0]!.call.hints.elementType?.endsWith('16');
+          const elements = sumBy(step.updates, ({ cost }) => (cost ? elementCount(cost.writes[0]!) : 0));
+          const mathUs =
+            step.optimizer === 'SGD' ? 0 : (ADAM_SM_CYCLES_PER_ELEMENT * elements) / gpu.smCount / gpu.boostMhz;
           const updatePasses = step.optimizer === 'SGD' ? 2 : 4;
           // Without sizes, the update's own time stands for its passes over memory.
           const streamUs = step.updates.every(({ cost }) => cost)
             ? streamingUs(gpu, step.fusedPasses * parameterBytes(step))
             : (gpuUsOf(workOf(step.updates)) * step.fusedPasses) / updatePasses;
-          change.fuse(workOf(step.ops), streamUs / FUSED_EFFICIENCY[isHalf ? 'half' : 'wide']);
-          const tensors = Math.max(step.updates.length, workOf(step.updates).length);
+          change.fuse(workOf(step.ops), Math.max(mathUs, streamUs / FUSED_EFFICIENCY));
+          const tensors = Math.max(step.updates.length, parameterCount);
           change.cutHost(spanOf(context.trace, step.row), FUSED_HOST_US.fixed + FUSED_HOST_US.perTensor * tensors);
         }
         return change;

@@ -1,7 +1,36 @@
+import { channelsLast } from './channels-last.ts';
 import { cudaGraph } from './cuda-graph.ts';
 import { enableTf32 } from './enable-tf32.ts';
+import { fitWaves } from './fit-waves.ts';
 import type { Fix } from './fix.ts';
+import { fuseAttention } from './fuse-attention.ts';
+import { fuseElementwise } from './fuse-elementwise.ts';
 import { fuseOptimizer } from './fuse-optimizer.ts';
+import { groupExperts } from './group-experts.ts';
+import { increaseBatch } from './increase-batch.ts';
+import { keepOnDevice } from './keep-on-device.ts';
+import { mixedPrecision } from './mixed-precision.ts';
+import { overlapCommunication } from './overlap-communication.ts';
 import { padDimension } from './pad-dimension.ts';
+import { pinMemory } from './pin-memory.ts';
+import { prefetchData } from './prefetch-data.ts';
+import { removeSync } from './remove-sync.ts';
 
-export const FIXES: readonly Fix[] = [padDimension, enableTf32, fuseOptimizer, cudaGraph];
+export const FIXES: readonly Fix[] = [
+  padDimension,
+  enableTf32,
+  mixedPrecision,
+  fuseAttention,
+  fuseElementwise,
+  fuseOptimizer,
+  groupExperts,
+  cudaGraph,
+  removeSync,
+  pinMemory,
+  increaseBatch,
+  fitWaves,
+  channelsLast,
+  keepOnDevice,
+  prefetchData,
+  overlapCommunication,
+];

@@ -1,13 +1,14 @@
 // A change to a workload, in the terms that the replay understands.
 import { type GpuWork, gpuUsOf, type HostCall, type Span } from '../workload.ts';
 
-/** Host time that shrinks evenly to a share of itself. */
+/** Host time that shrinks, or grows, evenly to a share of itself. */
 export interface HostCut extends Span {
   readonly keptShare: number;
 }
 
 export class Change {
-  /** New durations. 0 removes the launch. */
+  /** Work that needs no launch of its own any more: it is gone, or a part of its neighbour. */
+  readonly merged = new Set<GpuWork>();
   readonly durationsUs = new Map<GpuWork, number>();
   readonly hostCuts: HostCut[] = [];
   /** Calls that no longer wait for the GPU. */
@@ -15,22 +16,40 @@ export class Change {
   /** Work that is launched as part of a graph, with shorter gaps. */
   readonly graphed = new Set<GpuWork>();
 
-  /** Gives some launches a new total time, shared out as before. Never slower: nobody would keep such a change. */
-  retime(work: readonly GpuWork[], totalUs: number): this {
+  /** How many of today's steps the changed step does the work of. */
+  workScale = 1;
+
+  /** Gives some launches a new total time, shared out as before. */
+  setTime(work: readonly GpuWork[], totalUs: number): this {
     const scale = totalUs / gpuUsOf(work);
-    if (scale < 1) for (const item of work) this.durationsUs.set(item, item.durationUs * scale);
+    if (Number.isFinite(scale)) for (const item of work) this.durationsUs.set(item, item.durationUs * scale);
     return this;
   }
 
-  /** Replaces some launches by one, which takes the place of the last. */
+  /** The same, but only where that is faster: nobody would keep such a change otherwise. */
+  retime(work: readonly GpuWork[], totalUs: number): this {
+    return totalUs < gpuUsOf(work) ? this.setTime(work, totalUs) : this;
+  }
+
+  remove(work: readonly GpuWork[]): this {
+    for (const item of work) this.merged.add(item);
+    return this.setTime(work, 0);
+  }
+
+  /** Replaces some launches by one. Its time stays shared among them, which is what lets changes combine. */
   fuse(work: readonly GpuWork[], totalUs: number): this {
-    for (const item of work) this.durationsUs.set(item, 0);
-    if (work.length > 0) this.durationsUs.set(work.at(-1)!, Math.min(totalUs, gpuUsOf(work)));
-    return this;
+    for (const item of work.slice(0, -1)) this.merged.add(item);
+    return this.retime(work, totalUs);
   }
 
   cutHost({ startUs, endUs }: Span, keptUs: number): this {
     if (endUs - startUs > keptUs) this.hostCuts.push({ startUs, endUs, keptShare: keptUs / (endUs - startUs) });
+    return this;
+  }
+
+  /** Spreads more host time over a span. */
+  addHost({ startUs, endUs }: Span, addedUs: number): this {
+    if (endUs > startUs) this.hostCuts.push({ startUs, endUs, keptShare: 1 + addedUs / (endUs - startUs) });
     return this;
   }
 
@@ -41,6 +60,7 @@ export class Change {
       for (const [work, us] of change.durationsUs)
         combined.durationsUs.set(work, Math.min(us, combined.durationsUs.get(work) ?? us));
       for (const cut of change.hostCuts) combined.hostCuts.push(cut);
+      for (const work of change.merged) combined.merged.add(work);
       for (const call of change.unblocked) combined.unblocked.add(call);
       for (const work of change.graphed) combined.graphed.add(work);
     }

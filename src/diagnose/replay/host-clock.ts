@@ -18,7 +18,7 @@ export class HostClock {
         this.active.push(this.cuts[this.next++]!);
       if (this.active.length > 0) this.active = this.active.filter(({ endUs }) => endUs > nowUs);
       let untilUs = Math.min(toUs, this.cuts[this.next]?.startUs ?? Infinity);
-      let keptShare = 1;
+      let keptShare = this.active.length > 0 ? Infinity : 1;
       for (const cut of this.active) {
         untilUs = Math.min(untilUs, cut.endUs);
         keptShare = Math.min(keptShare, cut.keptShare);

@@ -10,6 +10,8 @@ const GRAPH_GAP_US = 0.4;
 /** What a call that no longer blocks still costs the host. */
 const ENQUEUE_US = 5;
 
+const HOST_SCALES = { low: 0.2, high: 1 };
+
 export interface ReplayOptions {
   /** Multiplies every new duration, to find the ends of a range. */
   readonly newTimeScale?: number;
@@ -53,11 +55,11 @@ export class Replay {
         for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
         const newUs = change.durationsUs.get(item);
         const durationUs = newUs === undefined ? item.durationUs : newUs * newTimeScale;
-        if (newUs !== 0) {
+        if (!change.merged.has(item)) {
           const inGraph = change.graphed.has(item);
           readyUs += inGraph ? Math.min(gapUs, GRAPH_GAP_US) : gapUs;
           if (call) readyUs = Math.max(readyUs, nowUs + (inGraph ? 0 : latencyUs * hostScale));
-        }
+        } else if (durationUs > 0) readyUs = Math.max(readyUs, nowUs);
         endsUs[item.index] = readyUs + durationUs;
         gpuUs += durationUs;
         gpuEndUs = Math.max(gpuEndUs, readyUs + durationUs);
@@ -75,6 +77,18 @@ export class Replay {
     advanceTo(steps.at(-1)!.hostEndUs);
     // A head start hides the host's time only for a while, so no step is shorter than that.
     const totalUs = Math.max(Math.max(nowUs, gpuEndUs) - backlogUs, hostUs);
-    return { stepUs: totalUs / steps.length, gpuUs: gpuUs / steps.length, hostUs: hostUs / steps.length };
+    const stepsDone = steps.length * change.workScale;
+    return { stepUs: totalUs / stepsDone, gpuUs: gpuUs / stepsDone, hostUs: hostUs / stepsDone };
+  }
+
+  /** The factor on host time at which a step takes this long, as near as host time alone can bring it. */
+  hostScaleFor(stepUs: number): number {
+    let { low, high } = HOST_SCALES;
+    for (let round = 0; round < 12; round++) {
+      const hostScale = Math.sqrt(low * high);
+      if (this.run(undefined, { hostScale }).stepUs > stepUs) high = hostScale;
+      else low = hostScale;
+    }
+    return Math.sqrt(low * high);
   }
 }

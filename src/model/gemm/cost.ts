@@ -58,9 +58,11 @@ const PARTIAL_SUM_BYTES = 4;
 /** What `torch._grouped_mm` adds on an H100: a kernel that writes the experts' descriptors, and switching among them. */
 const GROUP_SETUP_US = 10;
 
+const squared = (value: number): number => value * value;
+const eighth = (value: number): number => squared(squared(squared(value)));
+
 /** A maximum with rounded corners: limits that are close slow each other. */
 function softMax(a: number, b: number, c: number, d: number): number {
-  const eighth = (value: number): number => (value * value * value * value) ** 2;
   return Math.sqrt(Math.sqrt(Math.sqrt(eighth(a) + eighth(b) + eighth(c) + eighth(d))));
 }
 

@@ -50,6 +50,7 @@ function attentionCost(
     ...(backward
       ? traffic('attention', [...inputs, output, copyOf(output)], inputs.map(copyOf))
       : traffic('attention', inputs, [output])),
+    attention: shape,
     flops,
     modelFlops: backward ? 2 * attentionFlops(shape, false) : flops,
     numberType: matrixType(query.type, true) ?? 'fp32',

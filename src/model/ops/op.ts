@@ -3,6 +3,7 @@ import { sumBy } from '../../core/numbers.ts';
 import type { NumberType } from '../../hardware/gpu.ts';
 import type { GemmProblem } from '../gemm/problem.ts';
 import type { Work } from '../roofline.ts';
+import type { AttentionShape } from './attention.ts';
 import { type ElementType, storedBytes, type Tensor } from './tensor.ts';
 
 export interface OpInput {
@@ -56,6 +57,7 @@ export interface OpCost extends Work {
   /** What MFU credits, where that is not `flops`: no recomputation, and no arithmetic saved by a transform. */
   readonly modelFlops?: number;
   readonly gemm?: GemmProblem;
+  readonly attention?: AttentionShape;
 }
 
 export interface OpModel {

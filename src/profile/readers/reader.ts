@@ -9,15 +9,15 @@ export interface ByteSource {
 }
 
 /** Takes chunks cut anywhere. Damage becomes warnings; an InputError means that nothing could be used. */
-export interface Reader {
+export interface Reader<Result = Profile> {
   push(chunk: Uint8Array): void;
-  finish(): Profile | Promise<Profile>;
+  finish(): Result | Promise<Result>;
 }
 
-export interface Format {
+export interface Format<Result = Profile> {
   /** For the message about a file that no format accepts. */
   readonly description: string;
   /** Decides from the file's first bytes, one character to a byte. */
   accepts(head: string): boolean;
-  createReader(): Reader | Promise<Reader>;
+  createReader(): Reader<Result> | Promise<Reader<Result>>;
 }

@@ -1,0 +1,45 @@
+import { Command, InvalidArgumentError, Option } from '@commander-js/extra-typings';
+import { diffReports } from '../diagnose/diff/diff.ts';
+import { analyzeFile } from '../node/analyze-file.ts';
+import { loadGpu } from '../node/user-files.ts';
+import { diffText } from '../report/diff-text.ts';
+import { diffMarkdown } from '../report/markdown.ts';
+import { gpuOption, jsonOption } from './arguments.ts';
+import { csvOption, markdownOption, writeExports } from './exports.ts';
+import { printResult } from './output.ts';
+
+const FAILED_GATE = 1;
+
+/** The sign is required: a bare 0.05 or 5 could mean either. */
+function share(text: string): number {
+  if (!/^\d+(\.\d+)?%$/.test(text)) throw new InvalidArgumentError('It must be a percentage, such as 5%.');
+  return Number.parseFloat(text) / 100;
+}
+
+export const diffCommand = new Command('diff')
+  .description('compare two profiles or saved reports, and gate on a regression')
+  .argument('<before>')
+  .argument('<after>')
+  .addOption(
+    new Option('--metric <metric>', 'judge wall time, or GPU-busy time')
+      .choices(['step', 'gpu'] as const)
+      .default('step' as const),
+  )
+  .option('--fail-over <percent>', 'exit with 1 where it is surely slower by more than this, such as 5%', share)
+  .option('--strict', 'exit with 1 where the gate is inconclusive too')
+  .addOption(gpuOption())
+  .option('--all', 'show every op')
+  .addOption(markdownOption())
+  .addOption(csvOption())
+  .addOption(jsonOption())
+  .action(async (before, after, options) => {
+    const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
+    const diff = diffReports(await analyzeFile(before, { gpu }), await analyzeFile(after, { gpu }), options);
+    const mayPrint = await writeExports(options, [before, after, options.gpu ?? before], {
+      markdown: () => diffMarkdown(diff),
+      csv: async () => (await import('../report/spreadsheet.ts')).diffCsv(diff),
+    });
+    if (mayPrint) printResult(diff, options.json, (_, screen) => diffText(diff, options.all ?? false, screen));
+    const outcome = diff.gate?.outcome;
+    if (outcome === 'failed' || (options.strict && outcome === 'inconclusive')) process.exitCode = FAILED_GATE;
+  });

@@ -1,0 +1,98 @@
+// What a change wins: the difference between replays of the steps without and with it.
+import { groupBy } from '../core/collections.ts';
+import { duration } from '../core/format.ts';
+import { sumBy } from '../core/numbers.ts';
+import type { FixContext, Proposal } from './fixes/fix.ts';
+import { Change } from './replay/change.ts';
+import type { Replayed } from './replay/replay.ts';
+import type { Range, Savings } from './report.ts';
+
+export type Spreads = Pick<Proposal, 'newTimeSpread' | 'savingSpread'>;
+
+export const UNKNOWN_SAVINGS: Savings = { gpuSavingUs: null, stepSavingUs: null, unprofiledStepSavingUs: null };
+
+// Host time differs this much between two runs of the same code, so a step saving that rests on it is less certain.
+const HOST_SPREAD = 0.1;
+
+export class Pricing {
+  readonly baseline: Replayed;
+  private readonly unprofiled: { readonly hostScale: number; readonly stepUs: number } | null;
+
+  constructor(
+    private readonly context: FixContext,
+    unprofiledStepUs: number | null,
+  ) {
+    this.baseline = context.replay.run();
+    const hostScale = unprofiledStepUs && context.replay.hostScaleFor(unprofiledStepUs);
+    this.unprofiled = hostScale ? { hostScale, stepUs: context.replay.run(undefined, { hostScale }).stepUs } : null;
+  }
+
+  /** No step gets shorter than the work left on its busiest stream. */
+  private leastStepUs(change: Change, newTimeScale: number): number {
+    const { work, steps } = this.context;
+    const streamsUs = [...groupBy(work, ({ stream }) => stream).values()].map((queue) =>
+      sumBy(queue, (item) => (change.durationsUs.get(item) ?? item.durationUs / newTimeScale) * newTimeScale),
+    );
+    return Math.max(...streamsUs) / steps.length / change.workScale;
+  }
+
+  savings(change: Change, { newTimeSpread, savingSpread }: Spreads): Savings {
+    const { replay, stepUs } = this.context;
+    const replays = (hostScale: number): Replayed[] =>
+      [1 + newTimeSpread, 1, 1 - newTimeSpread].map((newTimeScale) => replay.run(change, { newTimeScale, hostScale }));
+    const range = (beforeUs: number, afterUs: readonly number[], mostUs: number, spread: number): Range => {
+      const saved = (index: number, direction: number): number => {
+        const us = beforeUs - afterUs[index]!;
+        return Math.min(Math.max(0, mostUs), us + direction * spread * Math.abs(us));
+      };
+      return { low: saved(0, -1), expected: saved(1, 0), high: saved(2, 1) };
+    };
+    const leastUs = this.leastStepUs(change, 1 - newTimeSpread);
+    const stepRange = (beforeUs: number, after: readonly Replayed[], measuredUs: number): Range => {
+      const restsOnHost = change.workScale === 1 && after[1]!.stepUs > 1.25 * after[1]!.gpuUs;
+      const spread = restsOnHost ? Math.max(savingSpread, HOST_SPREAD) : savingSpread;
+      return range(
+        beforeUs,
+        after.map((each) => each.stepUs),
+        measuredUs - leastUs,
+        spread,
+      );
+    };
+    const profiled = replays(1);
+    const { baseline, unprofiled } = this;
+    return {
+      gpuSavingUs: range(
+        baseline.gpuUs,
+        profiled.map(({ gpuUs }) => gpuUs),
+        baseline.gpuUs,
+        savingSpread,
+      ),
+      stepSavingUs: stepRange(baseline.stepUs, profiled, stepUs),
+      unprofiledStepSavingUs:
+        unprofiled && stepRange(unprofiled.stepUs, replays(unprofiled.hostScale), unprofiled.stepUs),
+    };
+  }
+
+  /** What keeps the step from gaining as much as the GPU does, or null. */
+  cappedBy(change: Change, { gpuSavingUs, stepSavingUs, unprofiledStepSavingUs }: Savings): string | null {
+    if ((unprofiledStepSavingUs ?? stepSavingUs)!.expected >= 0.7 * gpuSavingUs!.expected || change.workScale > 1)
+      return null;
+    const after = this.context.replay.run(change, { hostScale: this.unprofiled?.hostScale });
+    return after.hostUs < 0.5 * after.stepUs
+      ? 'other streams and waits, which are no faster'
+      : `the host, which needs ${duration(after.hostUs)} a step to issue the work`;
+  }
+
+  /** Whether making both wins clearly less than the sum of making each. */
+  overlap(a: { change: Change; savings: Savings }, b: { change: Change; savings: Savings }): boolean {
+    const both = this.context.replay.run(Change.combining([a.change, b.change]));
+    const doubled = (field: 'gpuUs' | 'stepUs', saving: keyof Savings): boolean => {
+      const [first, second] = [a.savings[saving]!.expected, b.savings[saving]!.expected];
+      const smaller = Math.min(first, second);
+      return (
+        smaller > 0.005 * this.baseline[field] && first + second - (this.baseline[field] - both[field]) > 0.2 * smaller
+      );
+    };
+    return doubled('gpuUs', 'gpuSavingUs') || doubled('stepUs', 'stepSavingUs');
+  }
+}

@@ -1,0 +1,79 @@
+import { duration, listed, percent } from '../core/format.ts';
+import type { TimeChange } from '../diagnose/diff/compare-times.ts';
+import type { Diff } from '../diagnose/diff/diff.ts';
+import type { OpChange } from '../diagnose/diff/match-ops.ts';
+import { rangeText } from './findings-text.ts';
+import { opText } from './kernels-text.ts';
+import { type Column, type Fact, facts, section, type Terminal, table, wrapped } from './terminal.ts';
+
+export const OPS_SHOWN = 15;
+
+const signed = (text: string): string => (text.startsWith('-') ? text : `+${text}`);
+
+function timeText({ beforeUs, afterUs, change, interval }: TimeChange): string {
+  const doubt = interval
+    ? `${signed(percent(interval.low))} to ${signed(percent(interval.high))}`
+    : 'too few steps for an interval';
+  return `${duration(beforeUs)} → ${duration(afterUs)}, ${signed(percent(change))} (${doubt})`;
+}
+
+export const diffHeadline = ({ verdict, metric }: Diff): string =>
+  `${metric === 'gpu' ? 'GPU time' : 'Step time'}: ${verdict}`;
+
+export function diffFacts({ step, gpu, gate, doubt, prediction }: Diff): Fact[] {
+  return [
+    ['Step', timeText(step)],
+    ['GPU busy', timeText(gpu)],
+    ['Gate', gate && `${gate.outcome}, at ${percent(gate.failOver)} slower`],
+    ['Inconclusive', doubt],
+    ['Advice now gone', prediction && listed(prediction.fixes)],
+    [
+      'GPU saving',
+      prediction &&
+        `predicted ${rangeText(prediction.predictedGpuSavingUs)}, achieved ${duration(prediction.achievedGpuSavingUs)}`,
+    ],
+    [
+      'Step saving',
+      prediction &&
+        `predicted ${rangeText(prediction.predictedStepSavingUs)}, achieved ${duration(prediction.achievedStepSavingUs)}`,
+    ],
+  ];
+}
+
+export const OP_COLUMNS: readonly Column<OpChange>[] = [
+  { heading: 'status', cell: ({ status }) => status },
+  { heading: 'change', align: 'right', cell: ({ beforeUs, afterUs }) => signed(duration(afterUs - beforeUs)) },
+  { heading: 'before', align: 'right', cell: ({ status, beforeUs }) => (status === 'new' ? null : duration(beforeUs)) },
+  { heading: 'after', align: 'right', cell: ({ status, afterUs }) => (status === 'gone' ? null : duration(afterUs)) },
+  {
+    heading: 'op',
+    elastic: true,
+    cell: ({ op, shapesBefore, shapesAfter }) =>
+      opText({
+        op,
+        shapes:
+          shapesBefore && shapesAfter && shapesBefore !== shapesAfter
+            ? `${shapesBefore} → ${shapesAfter}`
+            : (shapesBefore ?? shapesAfter),
+      }),
+  },
+];
+
+export const changedOps = ({ ops }: Diff): OpChange[] => ops.filter(({ status }) => status !== 'same');
+
+export function diffText(diff: Diff, showAll: boolean, screen: Terminal): string[] {
+  const shown = showAll ? diff.ops : changedOps(diff).slice(0, OPS_SHOWN);
+  return [
+    ...section(diffHeadline(diff), facts(diffFacts(diff), screen), screen),
+    ...section(
+      `Per step, by op (${shown.length} of ${diff.ops.length})`,
+      shown.length > 0 ? table(shown, OP_COLUMNS, screen) : [],
+      screen,
+    ),
+    ...section(
+      'Notes',
+      diff.warnings.flatMap(({ message }) => wrapped(message, screen, '  - ')),
+      screen,
+    ),
+  ];
+}

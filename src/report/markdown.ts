@@ -1,0 +1,71 @@
+// Reports and diffs for a pull request. Text from a profile is escaped, so it cannot become markup, a link or a mention.
+import { duration, percent, printable } from '../core/format.ts';
+import type { Diff } from '../diagnose/diff/diff.ts';
+import type { Finding, Report } from '../diagnose/report.ts';
+import { changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
+import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
+import { kernelColumns } from './kernels-text.ts';
+import { headline, KERNELS_SHOWN, stepParts, stepSentences } from './report-text.ts';
+import { type Column, clipped } from './terminal.ts';
+
+const LONGEST_CELL = 120;
+
+/** The comment breaks up what GitHub would link by itself. */
+const escaped = (text: string): string =>
+  printable(text)
+    .replace(/[\\`*_[\]<>|~&$]/g, '\\$&')
+    .replace(/[@#](?=\w)|:(?=\/\/)|\bwww(?=\.)/g, '$&<!-- -->');
+
+function markdownTable<Row>(rows: readonly Row[], columns: readonly Column<Row>[]): string {
+  const line = (cells: readonly string[]): string => `| ${cells.join(' | ')} |`;
+  return [
+    line(columns.map(({ heading }) => heading)),
+    line(columns.map(({ align }) => (align ? '--:' : '---'))),
+    ...rows.map((row) => line(columns.map(({ cell }) => escaped(clipped(cell(row)?.trim() ?? '-', LONGEST_CELL))))),
+  ].join('\n');
+}
+
+const bullets = (lines: readonly string[]): string => lines.map((line) => `- ${line}`).join('\n');
+const document = (blocks: readonly (string | null | false)[]): string => `${blocks.filter(Boolean).join('\n\n')}\n`;
+const notes = ({ warnings }: Report | Diff): string[] =>
+  warnings.length > 0 ? ['### Notes', bullets(warnings.map(({ message }) => escaped(message)))] : [];
+
+function findingBlocks(finding: Finding, index: number, report: Report): string[] {
+  return [
+    `**${index + 1}. ${escaped(finding.title)}**: ${savingText(finding, report.steps)}`,
+    escaped([finding.evidence, ...qualifications(finding, report.findings)].join(' ')),
+    ...(finding.sources.length > 0 ? [`At: ${escaped(finding.sources.join('; '))}`] : []),
+    ['```python', ...finding.code.map((line) => printable(line).replaceAll('`', "'")), '```'].join('\n'),
+    `Catch: ${escaped(finding.catch)}`,
+  ];
+}
+
+export function reportMarkdown(report: Report, label: string): string {
+  const { findings, kernels, steps } = report;
+  const parts = stepParts(report).map(([part, us]) => `${part} ${duration(us)} (${percent(us / steps.meanUs!)})`);
+  const advice =
+    findings.length > 0
+      ? findings.flatMap((finding, index) => findingBlocks(finding, index, report))
+      : [escaped(nothingToChange(report))];
+  return document([
+    `## ${escaped(`${label} · ${headline(report)}`)}`,
+    ...(steps.meanUs ? ['### What to change', ...advice, combinedText(report)] : []),
+    ...(parts.length > 0
+      ? ['### Where a step goes', bullets([parts.join(', '), ...stepSentences(report).map(escaped)])]
+      : []),
+    ...(kernels.length > 0
+      ? ['### Kernels', markdownTable(kernels.slice(0, KERNELS_SHOWN), kernelColumns(kernels, true))]
+      : []),
+    ...notes(report),
+  ]);
+}
+
+export function diffMarkdown(diff: Diff): string {
+  const shown = changedOps(diff).slice(0, OPS_SHOWN);
+  return document([
+    `## ${diffHeadline(diff)}`,
+    bullets(diffFacts(diff).flatMap(([label, value]) => (value ? `**${label}:** ${escaped(value)}` : []))),
+    shown.length > 0 && markdownTable(shown, OP_COLUMNS),
+    ...notes(diff),
+  ]);
+}

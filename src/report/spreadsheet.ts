@@ -1,0 +1,54 @@
+// Reports and diffs as CSV. A name that begins like a formula gets a leading apostrophe, so that it stays text.
+import Papa from 'papaparse';
+import { printable } from '../core/format.ts';
+import type { Diff } from '../diagnose/diff/diff.ts';
+import type { Report } from '../diagnose/report.ts';
+
+type Cell = string | number | boolean | null | undefined;
+
+function csv<Row>(rows: readonly Row[], columns: Readonly<Record<string, (row: Row) => Cell>>): string {
+  const tidy = (cell: Cell): Cell =>
+    typeof cell === 'string' ? printable(cell) : typeof cell === 'number' ? Number(cell.toFixed(4)) : cell;
+  const data = rows.map((row) => Object.values(columns).map((cell) => tidy(cell(row))));
+  // Without the byte-order mark Excel takes UTF-8 for its own code page.
+  return `\ufeff${Papa.unparse([Object.keys(columns), ...data], { escapeFormulae: /^\s*[=+\-@]/ })}\r\n`;
+}
+
+export const reportCsv = ({ kernels }: Report): string =>
+  csv(kernels, {
+    kernel: (kernel) => kernel.shortName,
+    op: (kernel) => kernel.op,
+    shapes: (kernel) => kernel.shapes,
+    source: (kernel) => kernel.sources[0],
+    device: (kernel) => kernel.device,
+    launches: (kernel) => kernel.launches,
+    total_us: (kernel) => kernel.totalUs,
+    per_step_us: (kernel) => kernel.perStepUs,
+    floor_us: (kernel) => kernel.floorUs,
+    saving_us: (kernel) => kernel.savingUs,
+    tflop_per_s: (kernel) => kernel.tflopPerSecond,
+    gb_per_s: (kernel) => kernel.gbPerSecond,
+    tensor_cores: (kernel) => kernel.tensorCores,
+    grid: (kernel) => kernel.grid?.join('x'),
+    block: (kernel) => kernel.block?.join('x'),
+    sm_efficiency: (kernel) => kernel.launch?.smEfficiency,
+    waves: (kernel) => kernel.launch?.waves,
+    occupancy: (kernel) => kernel.launch?.occupancy,
+    limiters: (kernel) => kernel.launch?.limiters.join(' '),
+    bottleneck: (kernel) => kernel.bottleneck,
+    occupancy_verdict: (kernel) => kernel.occupancyVerdict,
+    full_name: (kernel) => kernel.name,
+  });
+
+export const diffCsv = ({ ops }: Diff): string =>
+  csv(ops, {
+    status: (op) => op.status,
+    op: (op) => op.op,
+    shapes_before: (op) => op.shapesBefore,
+    shapes_after: (op) => op.shapesAfter,
+    before_us: (op) => op.beforeUs,
+    after_us: (op) => op.afterUs,
+    change_us: (op) => op.afterUs - op.beforeUs,
+    launches_before: (op) => op.launchesBefore,
+    launches_after: (op) => op.launchesAfter,
+  });
