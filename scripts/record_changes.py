@@ -3,15 +3,14 @@
     python scripts/record_changes.py OUT_FOLDER whisper:bf16 whisper:bf16+compile ...
 
 A run is MODEL:CHANGE+CHANGE. It writes RUN.json.gz, and adds the median step without the profiler to times.csv.
-Weights and inputs are random. Each run is a process of its own; they warm up together and are measured one by one.
+Weights and inputs are random.
 """
 
-import multiprocessing
+import gc
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from multiprocessing.synchronize import Barrier, Lock
 
 import torch
 import torch.nn.functional as F
@@ -75,8 +74,7 @@ def prepare(run: str) -> Callable[[], None]:
         model, loss_of = build(name, changes)
     if "bf16" in changes:
         model.to(torch.bfloat16)
-    if "tf32" in changes:
-        torch.set_float32_matmul_precision("high")
+    torch.set_float32_matmul_precision("high" if "tf32" in changes else "highest")
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True if "fused" in changes else None)
     net = torch.compile(model) if "compile" in changes else model
 
@@ -106,23 +104,9 @@ def measure(step: Callable[[], None], folder: str, run: str) -> None:
         print(run, round(1e6 * statistics.median(seconds[3:])), sep=",", file=times)
 
 
-def record(folder: str, run: str, warmed: Barrier, alone: Lock) -> None:
-    try:
-        if "compile" in run:
-            step = prepare(run)
-            step()
-            torch.cuda.empty_cache()
-    finally:
-        warmed.wait()
-    with alone:
-        measure(step if "compile" in run else prepare(run), folder, run)
-        torch.cuda.empty_cache()
-
-
 if __name__ == "__main__":
-    context = multiprocessing.get_context("spawn")
-    shared = context.Barrier(len(sys.argv) - 2), context.Lock()
-    for process in [context.Process(target=record, args=(sys.argv[1], run, *shared)) for run in sys.argv[2:]]:
-        process.start()
-    for process in multiprocessing.active_children():
-        process.join()
+    for wanted in sys.argv[2:]:
+        measure(prepare(wanted), sys.argv[1], wanted)
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()

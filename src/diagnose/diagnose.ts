@@ -9,6 +9,7 @@ import { groupKernels } from './attribution/groups.ts';
 import { kernelRow } from './attribution/kernel-row.ts';
 import { classifyOps } from './attribution/op-classes.ts';
 import { type Advice, advise } from './findings.ts';
+import { isMostlyStartUp } from './idle.ts';
 import { Replay } from './replay/replay.ts';
 import type { Report } from './report.ts';
 import { summarizeFloors, summarizeSteps } from './summary.ts';
@@ -66,7 +67,7 @@ export function diagnose(profile: Profile, options: DiagnoseOptions = {}): Repor
   requirePlausibleStepTime(steps);
 
   let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
-  if (steps.meanUs) {
+  if (steps.meanUs && !isMostlyStartUp(steps)) {
     const workload = buildWorkload(trace, timeline, groups, classOf);
     const computeCapability = sms && Number(sms.architecture.computeCapability);
     advice = advise({ ...workload, gpu, computeCapability, replay: new Replay(workload) }, stepTimeUs);

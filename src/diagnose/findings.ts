@@ -87,7 +87,7 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
   const changes = combinable.map(({ change }) => change);
   const weightOf = (priced: Priced): number => Math.max(1, stepSavingOf(priced));
   const meanSpread = (field: keyof Spreads): number =>
-    sumBy(combinable, (priced) => priced.proposal[field] * weightOf(priced)) / sumBy(combinable, weightOf);
+    sumBy(combinable, (priced) => (priced.proposal[field] ?? 0.1) * weightOf(priced)) / sumBy(combinable, weightOf);
   return {
     findings: ranked.map(({ fix, proposal, change, savings }) => ({
       fix,
@@ -109,6 +109,7 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
         ? pricing.savings(Change.combining(changes), {
             newTimeSpread: meanSpread('newTimeSpread'),
             savingSpread: meanSpread('savingSpread'),
+            hostSpread: meanSpread('hostSpread'),
           })
         : null,
     savingShares: bestSavingShares(context, changes),

@@ -1,9 +1,10 @@
 // What the host was doing while the GPU had nothing to do for long.
 import { addTo, rankedKeys } from '../core/collections.ts';
+import { sumBy } from '../core/numbers.ts';
 import { HostEventKind } from '../profile/profile.ts';
 import { NONE } from '../profile/table.ts';
 import type { Report } from './report.ts';
-import { lastIndexAtOrBefore, type Timeline } from './timeline.ts';
+import { lastIndexAtOrBefore, launchTimeUs, type Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
 
 // Shorter gaps are the ordinary cost of launching.
@@ -13,28 +14,36 @@ const MOST_LISTED = 3;
 interface Gap {
   readonly startUs: number;
   readonly endUs: number;
+  /** Whether the work that ends it had been launched before it began. */
+  readonly hadWork: boolean;
   /** The shortest host event that covers most of it. */
   cover: number;
 }
 
-function longGaps({ profile: { gpuEvents } }: Trace, { rows, steps, durationUs }: Timeline): Gap[] {
+function longGaps(trace: Trace, { rows, steps, durationUs }: Timeline): Gap[] {
+  const { gpuEvents } = trace.profile;
   const gaps: Gap[] = [];
   let busyUntilUs = steps[0]!.startUs;
-  const idleUntil = (timeUs: number): void => {
+  const idleUntil = (timeUs: number, launchUs: number): void => {
     const endUs = Math.min(timeUs, steps.at(-1)!.endUs);
-    if (endUs - busyUntilUs > LONG_GAP_US) gaps.push({ startUs: busyUntilUs, endUs, cover: NONE });
+    if (endUs - busyUntilUs > LONG_GAP_US)
+      gaps.push({ startUs: busyUntilUs, endUs, hadWork: launchUs < busyUntilUs - LONG_GAP_US, cover: NONE });
   };
   for (const row of rows) {
-    idleUntil(gpuEvents.startUs[row]!);
+    idleUntil(gpuEvents.startUs[row]!, launchTimeUs(trace, row));
     busyUntilUs = Math.max(busyUntilUs, gpuEvents.startUs[row]! + durationUs[row]!);
   }
-  idleUntil(Infinity);
+  idleUntil(Infinity, Infinity);
   return gaps;
 }
 
-export function idleByHostActivity(trace: Trace, timeline: Timeline): Report['steps']['idleUsByHostActivity'] {
-  if (timeline.steps.length === 0) return [];
-  const gaps = longGaps(trace, timeline);
+export function explainIdle(
+  trace: Trace,
+  timeline: Timeline,
+): Pick<Report['steps'], 'idleUsByHostActivity' | 'stalledUs'> {
+  if (timeline.steps.length === 0) return { idleUsByHostActivity: [], stalledUs: null };
+  const all = longGaps(trace, timeline);
+  const gaps = all.filter(({ hadWork }) => !hadWork);
   const { count, kind, startUs, durationUs } = trace.profile.hostEvents;
   for (let row = 0; row < count && gaps.length > 0; row++) {
     if (!(durationUs[row]! > LONG_GAP_US / 2) || kind[row] === HostEventKind.frame) continue;
@@ -55,7 +64,19 @@ export function idleByHostActivity(trace: Trace, timeline: Timeline): Report['st
     const name = cover === NONE ? '' : trace.hostName(cover).replace(/^ProfilerStep#.*/, '');
     addTo(usByActivity, name || 'code outside any op', (endUs - startUs) / timeline.steps.length);
   }
-  return rankedKeys(usByActivity)
-    .slice(0, MOST_LISTED)
-    .map((activity) => ({ activity, perStepUs: usByActivity.get(activity)! }));
+  return {
+    idleUsByHostActivity: rankedKeys(usByActivity)
+      .slice(0, MOST_LISTED)
+      .map((activity) => ({ activity, perStepUs: usByActivity.get(activity)! })),
+    stalledUs: sumBy(all, ({ hadWork, startUs, endUs }) => (hadWork ? endUs - startUs : 0)) / timeline.steps.length,
+  };
 }
+
+const START_UP_CALL =
+  /^(cu|cuda|hip)(Free|Malloc|HostAlloc|StreamCreate|Module|Library|Ctx|Init|DeviceGet|FuncGet|GetDevice)/;
+
+/** Whether so much of the profile is one-off start-up that it says nothing about a steady step. */
+export const isMostlyStartUp = ({ idleUsByHostActivity, meanUs, count }: Report['steps']): boolean =>
+  count === 1 &&
+  sumBy(idleUsByHostActivity, ({ activity, perStepUs }) => (START_UP_CALL.test(activity) ? perStepUs : 0)) >
+    0.5 * meanUs!;

@@ -7,7 +7,7 @@ import { Change } from './replay/change.ts';
 import type { Replayed } from './replay/replay.ts';
 import type { Range, Savings } from './report.ts';
 
-export type Spreads = Pick<Proposal, 'newTimeSpread' | 'savingSpread'>;
+export type Spreads = Pick<Proposal, 'newTimeSpread' | 'savingSpread' | 'hostSpread'>;
 
 export const UNKNOWN_SAVINGS: Savings = { gpuSavingUs: null, stepSavingUs: null, unprofiledStepSavingUs: null };
 
@@ -36,7 +36,7 @@ export class Pricing {
     return Math.max(...streamsUs) / steps.length / change.workScale;
   }
 
-  savings(change: Change, { newTimeSpread, savingSpread }: Spreads): Savings {
+  savings(change: Change, { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD }: Spreads): Savings {
     const { replay, stepUs } = this.context;
     const replays = (hostScale: number): Replayed[] =>
       [1 + newTimeSpread, 1, 1 - newTimeSpread].map((newTimeScale) => replay.run(change, { newTimeScale, hostScale }));
@@ -50,7 +50,7 @@ export class Pricing {
     const leastUs = this.leastStepUs(change, 1 - newTimeSpread);
     const stepRange = (beforeUs: number, after: readonly Replayed[], measuredUs: number): Range => {
       const restsOnHost = change.workScale === 1 && after[1]!.stepUs > 1.25 * after[1]!.gpuUs;
-      const spread = restsOnHost ? Math.max(savingSpread, HOST_SPREAD) : savingSpread;
+      const spread = restsOnHost ? Math.max(savingSpread, hostSpread) : savingSpread;
       return range(
         beforeUs,
         after.map((each) => each.stepUs),

@@ -152,6 +152,7 @@ export const reportSchema = z
       idleUsByHostActivity: z
         .array(z.object({ activity: z.string(), perStepUs: z.number() }))
         .describe('What the host was in during the long idle gaps.'),
+      stalledUs: figure('Long idle gaps in which work was already queued.'),
       launchesPerStep: figure(),
       kernelUsByKind: z.array(z.object({ kind, perStepUs: z.number() })),
       tflopPerSecond: figure('Matrix arithmetic over wall time.'),

@@ -8,7 +8,7 @@ import type { KernelGroup } from './attribution/groups.ts';
 import { isMatrixKind, kindOf } from './attribution/kernel-row.ts';
 import type { KernelKind } from './attribution/names.ts';
 import { stepTimes } from './breakdown.ts';
-import { idleByHostActivity } from './idle.ts';
+import { explainIdle } from './idle.ts';
 import type { Kernel, Report, StepTimes } from './report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
@@ -67,7 +67,7 @@ export function summarizeSteps(
           }
         : null,
     each,
-    idleUsByHostActivity: idleByHostActivity(trace, timeline),
+    ...explainIdle(trace, timeline),
     launchesPerStep: count > 0 ? sumBy(groups, (group) => group.launchesInSteps) / count : null,
     kernelUsByKind: rankedKeys(usByKind).map((kind) => ({ kind, perStepUs: usByKind.get(kind)! })),
     ...matrixRates(

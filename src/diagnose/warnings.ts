@@ -2,6 +2,7 @@
 import { counted, listed, percent } from '../core/format.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { Warning } from '../profile/profile.ts';
+import { isMostlyStartUp } from './idle.ts';
 import type { Report } from './report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
@@ -31,6 +32,9 @@ export function diagnosisWarnings(
     'several-gpus':
       others.length > 0 &&
       `Steps and findings are for GPU ${timeline.device}. The profile also has work on ${listed(others)}: pass --device N.`,
+    'start-up':
+      isMostlyStartUp(steps) &&
+      'Most of this profile is CUDA starting up, so no change is advised from it. Run a few steps before recording.',
     'no-steps':
       !timeline.marked && 'No steps are marked, so the whole profile counts as one. Call prof.step() after each.',
     'impossible-durations':
@@ -39,6 +43,7 @@ export function diagnosisWarnings(
         'Ranking and savings use the time up to the next kernel.',
     'profiler-overhead':
       idleShare > NOTABLE_IDLE_SHARE &&
+      !isMostlyStartUp(steps) &&
       steps.unprofiledUs === null &&
       `The profiler slows the host, up to twofold${trace.hasFrames ? ' and more with stacks on, as here' : ''}, so it causes part ` +
         `of the ${percent(idleShare)} idle time. Time a step without it and pass --step-time to correct the savings.`,

@@ -59,7 +59,7 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
 export function nothingToChange({ device, floors, steps }: Report): string {
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
   if (idleShare > 0.3)
-    return `No known change applies, but the GPU is idle for ${percent(idleShare)} of the time: look at what the host does.`;
+    return `The GPU is idle for ${percent(idleShare)} of the time, for a cause that no known change removes; see below.`;
   if (!device.gpu || (floors.coverage ?? 0) < 0.5)
     return 'No change was found, but the profile shows too little to rule one out.';
   return `Nothing worth changing: no known change wins over 2%. The kernels' floors are ${percent(floors.shareOfTime!)} of their time.`;

@@ -35,6 +35,9 @@ export function stepSentences({ steps, floors }: Report): string[] {
   const kinds = steps.kernelUsByKind.filter(({ perStepUs }) => perStepUs >= 0.02 * kernelUs && perStepUs > 0);
   const waits = steps.idleUsByHostActivity.filter(({ perStepUs }) => perStepUs >= 0.05 * steps.meanUs!);
   const sentences = [
+    steps.stalledUs! >= 0.05 * steps.meanUs! &&
+      `For ${duration(steps.stalledUs!)} the GPU stands still with work already queued, which no faster host would cure. ` +
+        'Profiling CUDA graphs can cause that, so compare with an unprofiled step.',
     waits.length > 0 &&
       `In the long idle gaps the host is in ${listed(waits.map(({ activity, perStepUs }) => `${activity} (${duration(perStepUs)})`))}.`,
     kinds.length > 0 &&

@@ -60,6 +60,7 @@ export const channelsLast: Fix = {
       },
       newTimeSpread: 0.15,
       savingSpread: 0.1,
+      hostSpread: 0.5,
     };
   },
 };

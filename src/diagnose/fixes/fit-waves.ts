@@ -106,7 +106,10 @@ export const fitWaves: Fix = {
       evidence:
         `${describeProduct(example.gemm)} makes ${tiles} tiles of ${dimensions(tile)} for ${gpu.smCount} SMs, which wastes ${percent(waste)} of the card. ` +
         `Products with that size take ${perStep(touched, context)}; at ${to} they do ${percent(lessWork)} less work and run ${percent(share / (1 - share))} faster besides.`,
-      code: [`nn.Linear(..., ${to})  # or ${to} tokens in a batch; \`warpsight gemm plan --sweep\` shows other sizes`],
+      code: [
+        from === example.gemm.n ? `nn.Linear(..., ${to})` : `# choose batch size × sequence length = ${to}`,
+        `# \`warpsight gemm plan ${example.gemm.m}x${example.gemm.n}x${example.gemm.k} --gpu ${gpu.id}\` shows other sizes`,
+      ],
       catch: 'It changes the model or the batch, and suits only this SM count.',
       touched,
       change,

@@ -25,6 +25,8 @@ export interface Proposal {
   readonly newTimeSpread: number;
   /** How far the saving may be off besides, since the change may catch more or less than was seen. */
   readonly savingSpread: number;
+  /** The same for a step that the host limits, where the change alters host time in ways that are hard to foresee. */
+  readonly hostSpread?: number;
 }
 
 /** The host's time to call one fused kernel, under the profiler. */

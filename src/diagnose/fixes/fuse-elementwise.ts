@@ -3,7 +3,6 @@ import { maxBy, unique } from '../../core/collections.ts';
 import { counted } from '../../core/format.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { streamingUs } from '../../model/roofline.ts';
-import { attentionChains } from '../patterns/attention-chains.ts';
 import { expertLoops } from '../patterns/expert-loops.ts';
 import { fusedTraffic, fusibleRuns } from '../patterns/fusible-runs.ts';
 import { Change } from '../replay/change.ts';
@@ -40,12 +39,9 @@ function fused(gpu: Gpu, run: readonly OpRun[]): { us: number; kernels: number }
 export const fuseElementwise: Fix = {
   id: 'fuse-elementwise',
   propose(context) {
-    // Those have better fixes of their own, and a loop over experts cannot be compiled whole.
-    const patterns = [...attentionChains(context), ...expertLoops(context)];
-    const runs = fusibleRuns(
-      context.ops,
-      new Set(patterns.flatMap(({ forward, backward }) => [...forward, ...backward])),
-    );
+    // A loop over experts cannot be compiled whole.
+    const loops = expertLoops(context);
+    const runs = fusibleRuns(context.ops, new Set(loops.flatMap(({ forward, backward }) => [...forward, ...backward])));
     const main = maxBy(runs, (run) => gpuUsOf(workOf(run)));
     if (!main) return null;
     const touched = workOf(runs.flat());
@@ -73,6 +69,7 @@ export const fuseElementwise: Fix = {
       },
       newTimeSpread: sized ? (runs.every((run) => run.length === 2) ? 0.05 : 0.25) : 0.4,
       savingSpread: sized ? 0.08 : 0.2,
+      hostSpread: 0.4,
     };
   },
 };

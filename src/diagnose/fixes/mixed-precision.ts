@@ -91,7 +91,10 @@ export const mixedPrecision: Fix = {
     const touched = workOf(context.ops.filter((op) => isMatrixOp(op) && isFp32(op)));
     const share = gpuUsOf(touched) / gpuUsOf(context.work);
     if (!(share >= NOTABLE_SHARE)) return null;
-    const half: Half = (context.computeCapability ?? 8) >= 8 ? 'bf16' : 'fp16';
+    const half: Half =
+      (context.computeCapability ?? (touched.some(({ name }) => /volta|turing/.test(name)) ? 7 : 8)) >= 8
+        ? 'bf16'
+        : 'fp16';
     const sized = touched.filter(({ op }) => op?.cost).length > touched.length / 2;
     const scaler =
       half === 'fp16' && context.ops.some(isBackward)
@@ -111,6 +114,7 @@ export const mixedPrecision: Fix = {
       change: (gpu) => autocast(gpu, context, half),
       newTimeSpread: sized ? 0.06 : 0.25,
       savingSpread: sized ? 0.06 : 0.2,
+      hostSpread: 0.5,
     };
   },
 };
