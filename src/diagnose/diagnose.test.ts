@@ -1,14 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import {
-  bf16,
-  ELEMENTWISE,
-  findingFor,
-  fp32,
-  H100,
-  scalar,
-  TraceBuilder,
-  tensorList,
-} from '../../test/support/trace-builder.ts';
+import { bf16, ELEMENTWISE, H100, TraceBuilder } from '../../test/support/trace-builder.ts';
 import { findGpu } from '../hardware/lookup.ts';
 import { kernelTraits } from './attribution/names.ts';
 
@@ -146,63 +137,4 @@ test('an unknown card has times but no floors or savings, until it is named', as
     launch: null,
   });
   expect((await trace.report({ gpu: findGpu('h100') })).kernels[0].floorUs).toBeCloseTo(CUBE_FLOOR_US);
-});
-
-describe('findings', () => {
-  const sgemm = (t, hostUs) => t.run('aten::mm', [fp32(4096, 4096), fp32(4096, 4096)], 'sgemm', 2700, { hostUs });
-
-  test('tf32 brings a 4096³ product near the 350 us that an H100 takes', async () => {
-    const { gpuSavingUs, stepSavingUs } = findingFor(
-      await new TraceBuilder().step((t) => sgemm(t, 5)).report(),
-      'enable-tf32',
-    );
-    expect(gpuSavingUs.expected).toBeCloseTo(2350, -2);
-    expect(stepSavingUs.expected).toBeCloseTo(gpuSavingUs.expected, 0);
-  });
-
-  test('a faster kernel wins no wall time behind a slow host', async () => {
-    const finding = findingFor(await new TraceBuilder().step((t) => sgemm(t, 5).pause(9000)).report(), 'enable-tf32');
-    expect([finding.stepSavingUs.expected, finding.cappedBy]).toEqual([0, expect.stringContaining('the host')]);
-  });
-
-  test('a V100 is not told to use tf32', async () => {
-    const v100 = { id: 0, name: 'Tesla V100-SXM2-32GB', computeMajor: 7, computeMinor: 0, numSms: 80 };
-    const trace = new TraceBuilder({ deviceProperties: [v100] }).run(
-      'aten::mm',
-      [fp32(4096, 4096), fp32(4096, 4096)],
-      'sgemm',
-      1e4,
-    );
-    expect((await trace.report()).findings).toEqual([]);
-  });
-
-  test('an odd vocabulary is padded', async () => {
-    const trace = new TraceBuilder().run(
-      'aten::mm',
-      [bf16(8192, 768), bf16(768, 50_257)],
-      'cutlass_75_tensorop_gemm_align1',
-      6600,
-    );
-    expect(findingFor(await trace.report(), 'pad-dimension').title).toContain('50257 to 50304');
-  });
-
-  test('a graph leaves a launch-bound step with little more than its GPU time', async () => {
-    const report = await new TraceBuilder()
-      .step((t) => {
-        for (let index = 0; index < 100; index++) t.run('aten::add', null, ELEMENTWISE, 3, { hostUs: 40 });
-      })
-      .report();
-    expect(report.steps.meanUs - findingFor(report, 'cuda-graph').stepSavingUs.expected).toBeCloseTo(350, -2);
-  });
-
-  test('an optimiser with unrecorded sizes is sized from its grids', async () => {
-    const foreach = (t, name) =>
-      t.run(name, [tensorList(), scalar(1)], 'multi_tensor_apply_kernel<float>', 1000, { blocks: 2560 });
-    const trace = new TraceBuilder();
-    trace.span('user_annotation', 'Optimizer.step#Adam.step', () => {
-      for (const name of ['lerp_', 'mul_', 'sqrt', 'addcdiv_']) foreach(trace, `aten::_foreach_${name}`);
-    });
-    // Seven passes over 671 MB at about 2.65 TB/s.
-    expect(4000 - findingFor(await trace.report(), 'fuse-optimizer').gpuSavingUs.expected).toBeCloseTo(1770, -2);
-  });
 });

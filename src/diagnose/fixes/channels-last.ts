@@ -2,7 +2,7 @@
 import { duration } from '../../core/format.ts';
 import { isHalf } from '../../model/ops/tensor.ts';
 import { streamingUs } from '../../model/roofline.ts';
-import { isChannelsFirstNorm } from '../patterns/batch-norms.ts';
+import { avoidableConversions, isChannelsFirstNorm, isGroupedConvolution } from '../patterns/image-layout.ts';
 import { Change } from '../replay/change.ts';
 import { gpuUsOf, type OpRun, workOf } from '../workload.ts';
 import { type Fix, perStep } from './fix.ts';
@@ -10,6 +10,8 @@ import { type Fix, perStep } from './fix.ts';
 // The NHWC kernels' time over that of streaming their op's least traffic, on an H100 with PyTorch 2.11.
 const NORM_SLOWDOWN = { forward: { fp32: 1.75, half: 3.7 }, backward: { fp32: 1.6, half: 2.3 } };
 const DEPTHWISE_SLOWDOWN = { forward: 1.7, backward: 3.6 };
+/** cuDNN's grouped convolutions are this much slower in NHWC. */
+const GROUPED_SLOWDOWN = 2;
 const NORM_FIXED_US = 6;
 /** Without shapes: what was left of a batch norm's time. */
 const UNSIZED_NORM_SHARE = 0.65;
@@ -20,7 +22,7 @@ export const channelsLast: Fix = {
   id: 'channels-last',
   propose(context) {
     const { work, ops, steps, computeCapability } = context;
-    const conversions = work.filter(({ traits }) => traits.changesLayout);
+    const conversions = avoidableConversions(context);
     const depthwise = ops.filter(isDepthwise);
     // Plain fp32 convolutions are at home in NCHW.
     const onTensorCores = work.some(({ traits }) => traits.kind === 'convolution' && traits.tensorCores);
@@ -56,6 +58,7 @@ export const channelsLast: Fix = {
             cost ? NORM_FIXED_US + streamingUs(gpu, slowdown * cost.bytes) : UNSIZED_NORM_SHARE * gpuUsOf(work),
           );
         }
+        for (const op of ops.filter(isGroupedConvolution)) change.setTime(op.work, GROUPED_SLOWDOWN * gpuUsOf(op.work));
         return change;
       },
       newTimeSpread: 0.15,

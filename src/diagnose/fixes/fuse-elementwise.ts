@@ -2,12 +2,16 @@
 import { maxBy, unique } from '../../core/collections.ts';
 import { counted } from '../../core/format.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
+import { predictGemmUs } from '../../model/gemm/predict.ts';
+import { withAlignedRows } from '../../model/gemm/problem.ts';
 import { streamingUs } from '../../model/roofline.ts';
 import { expertLoops } from '../patterns/expert-loops.ts';
 import { fusedTraffic, fusibleRuns } from '../patterns/fusible-runs.ts';
+import { avoidableConversions } from '../patterns/image-layout.ts';
 import { Change } from '../replay/change.ts';
 import { gpuUsOf, hostSpanOf, type OpRun, workOf } from '../workload.ts';
 import { type Fix, perStep } from './fix.ts';
+import { misalignedProducts, workOfProducts } from './products.ts';
 
 // Inductor's reductions reach about this share of a plain stream's rate on an H100.
 const REDUCTION_EFFICIENCY = 0.8;
@@ -15,6 +19,8 @@ const REDUCTION_EFFICIENCY = 0.8;
 const UNSIZED_REMAINDER = 0.15;
 /** A compiled kernel's launch and allocations, under the profiler. */
 const COMPILED_CALL_HOST_US = 50;
+/** Padding on the fly copies the operands in and the result out. */
+const PADDING_PASSES = 1.6;
 const MOST_NAMED = 5;
 
 const hasShapes = (run: readonly OpRun[]): boolean =>
@@ -46,12 +52,16 @@ export const fuseElementwise: Fix = {
     if (!main) return null;
     const touched = workOf(runs.flat());
     const names = unique(main.map(({ name }) => name.slice('aten::'.length)));
+    const misaligned = misalignedProducts(context);
     const sized = hasShapes(runs.flat());
     return {
       title: 'Fuse elementwise ops, norms and losses with torch.compile',
       evidence:
         `${counted(Math.ceil(runs.length / context.steps.length), 'run')} of memory-bound ops take ${perStep(touched, context)}, each op a pass over memory. ` +
         `The costliest is ${names.slice(0, MOST_NAMED).join(', ')}${names.length > MOST_NAMED ? ' and more' : ''}.` +
+        (gpuUsOf(workOfProducts(misaligned)) > 0.1 * gpuUsOf(touched)
+          ? ' The compiler also pads the misaligned products, which the saving includes.'
+          : '') +
         (sized ? '' : ' No shapes were recorded, so the saving is rough.'),
       code: [
         'model = torch.compile(model)  # with the loss inside; or @torch.compile on the function that holds these ops',
@@ -60,7 +70,12 @@ export const fuseElementwise: Fix = {
       touched,
       change(gpu) {
         // The compiler also keeps images channels-last, so the conversions around convolutions go.
-        const change = new Change().remove(context.work.filter(({ traits }) => traits.changesLayout));
+        const change = new Change().remove(avoidableConversions(context));
+        for (const { op, gemm } of misaligned)
+          change.retime(
+            op.work,
+            predictGemmUs(gpu, withAlignedRows(gemm)) + streamingUs(gpu, PADDING_PASSES * op.cost!.bytes),
+          );
         for (const run of runs) {
           const { us, kernels } = fused(gpu, run);
           change.fuse(workOf(run), us).cutHost(hostSpanOf(run), kernels * COMPILED_CALL_HOST_US);

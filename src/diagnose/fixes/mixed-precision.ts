@@ -7,7 +7,7 @@ import { predictGemmUs } from '../../model/gemm/predict.ts';
 import { elementCount, type Tensor } from '../../model/ops/tensor.ts';
 import { arithmeticUs, streamingUs } from '../../model/roofline.ts';
 import { isMatrixKind } from '../attribution/kernel-row.ts';
-import { isChannelsFirstNorm } from '../patterns/batch-norms.ts';
+import { isChannelsFirstNorm } from '../patterns/image-layout.ts';
 import { Change } from '../replay/change.ts';
 import { gpuUsOf, isBackward, isInOptimizer, type OpRun, workOf } from '../workload.ts';
 import { CALL_HOST_US, type Fix, type FixContext, perStep } from './fix.ts';

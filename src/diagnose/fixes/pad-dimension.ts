@@ -17,15 +17,15 @@ import {
   achievedTflops,
   costliest,
   describeProduct,
+  misalignedProducts,
   type Product,
-  productsIn,
   repriced,
   workOfProducts,
 } from './products.ts';
 
 const typeOf = ({ traits }: GpuWork): GemmProblem['dtype'] => (traits.elementType === 'fp32' ? 'tf32' : 'fp16');
 
-/** CUTLASS kernels name the alignment that they assume. The plain fp32 ones load a value at a time anyway. */
+/** CUTLASS kernels name the alignment that they assume. */
 const isNarrowKernel = (item: GpuWork): boolean =>
   item.traits.tensorCores === true && (item.traits.alignment ?? Infinity) * INPUT_BYTES[typeOf(item)] < VECTOR_BYTES;
 
@@ -57,7 +57,7 @@ function advice(products: readonly Product[]): { title: string; cause: string; c
 export const padDimension: Fix = {
   id: 'pad-dimension',
   propose(context) {
-    const products = productsIn(context).filter(({ gemm }) => gemm.dtype !== 'fp32' && misalignedAxes(gemm).length > 0);
+    const products = misalignedProducts(context);
     const sized = workOfProducts(products);
     const unsized = context.work.filter((item) => !item.op?.cost && isNarrowKernel(item));
     if (sized.length + unsized.length === 0) return null;

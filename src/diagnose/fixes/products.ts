@@ -4,9 +4,9 @@ import { digits } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { predictGemmUs } from '../../model/gemm/predict.ts';
-import { type GemmProblem, gemmWork } from '../../model/gemm/problem.ts';
+import { type GemmProblem, gemmWork, misalignedAxes } from '../../model/gemm/problem.ts';
 import { Change } from '../replay/change.ts';
-import { gpuUsOf, type OpRun, type Workload, workOf } from '../workload.ts';
+import { type GpuWork, gpuUsOf, type OpRun, type Workload, workOf } from '../workload.ts';
 
 export interface Product {
   readonly op: OpRun;
@@ -16,8 +16,11 @@ export interface Product {
 export const productsIn = ({ ops }: Workload): Product[] =>
   ops.flatMap((op) => (op.cost?.gemm ? { op, gemm: op.cost.gemm } : []));
 
-export const workOfProducts = (products: readonly Product[]): ReturnType<typeof workOf> =>
-  workOf(products.map(({ op }) => op));
+/** The plain fp32 kernels load one value at a time anyway. */
+export const misalignedProducts = (workload: Workload): Product[] =>
+  productsIn(workload).filter(({ gemm }) => gemm.dtype !== 'fp32' && misalignedAxes(gemm).length > 0);
+
+export const workOfProducts = (products: readonly Product[]): GpuWork[] => workOf(products.map(({ op }) => op));
 
 export const costliest = (products: readonly Product[]): Product => maxBy(products, ({ op }) => gpuUsOf(op.work))!;
 

@@ -1,0 +1,104 @@
+import { readFileSync } from 'node:fs';
+import Papa from 'papaparse';
+import { describe, expect, test } from 'vitest';
+import { analyzeFile, diffReports } from '../src/index.ts';
+import { hasSamples, records, SAMPLES, saved, scratch, warpsight } from './support/environment.ts';
+import { bf16, ELEMENTWISE, TraceBuilder } from './support/trace-builder.ts';
+
+function stepsOf(kernelUs, pausesUs = [0, 0, 0], name = 'work') {
+  const trace = new TraceBuilder();
+  for (const us of pausesUs) trace.step((t) => t.pause(us).kernel(name, kernelUs));
+  return trace;
+}
+
+test.each([
+  ['a clear regression', stepsOf(1200), 'step', 'slower', 'failed'],
+  ['a slowdown under the gate', stepsOf(1025), 'gpu', 'slower', 'passed'],
+  ['no change', stepsOf(1000), 'step', 'unchanged', 'passed'],
+  ['a gain', stepsOf(700), 'step', 'faster', 'passed'],
+  ['too few steps', stepsOf(2000, [0, 0]), 'step', 'inconclusive', 'inconclusive'],
+  ['scattered steps', stepsOf(1000, [0, 900, 20]), 'step', 'inconclusive', 'inconclusive'],
+  ['the same by GPU time', stepsOf(1000, [0, 900, 20]), 'gpu', 'unchanged', 'passed'],
+])('%s', async (_, after, metric, verdict, outcome) => {
+  expect(diffReports(await stepsOf(1000).report(), await after.report(), { metric, failOver: 0.05 })).toMatchObject({
+    verdict,
+    gate: { outcome },
+  });
+});
+
+test('ops are matched across a renamed kernel and a padded shape, and the advice is scored', async () => {
+  const model = (vocabulary, kernel, us, other) =>
+    new TraceBuilder().step((t) =>
+      t
+        .run('aten::mm', [bf16(8192, 768), bf16(768, vocabulary)], kernel, us)
+        .run(other, [bf16(2 ** 26)], ELEMENTWISE, 90),
+    );
+  const diff = diffReports(
+    await model(50_257, 'cutlass_tensorop_gemm_align1', 6600, 'aten::relu').report(),
+    await model(50_304, 'nvjet', 870, 'aten::gelu').report(),
+  );
+  expect(diff.ops.map(({ op, status }) => `${op} ${status}`)).toEqual([
+    'aten::mm faster',
+    'aten::relu gone',
+    'aten::gelu new',
+  ]);
+  expect(diff.prediction).toMatchObject({ fixes: ['pad-dimension'], achievedGpuSavingUs: 5730 });
+});
+
+describe('the command', () => {
+  const [before, after] = [saved('before', stepsOf(1000).text()), saved('after', stepsOf(1200).text())];
+
+  test('gates by its exit code, and takes a saved report as it takes a trace', () => {
+    const report = saved('report.json', warpsight('analyze', before, '--json').stdout);
+    const [fromTrace, fromReport] = [before, report].map((first) =>
+      warpsight('diff', first, after, '--fail-over', '5%', '--json'),
+    );
+    expect([fromTrace.status, fromReport.stdout]).toEqual([1, fromTrace.stdout]);
+    expect(warpsight('diff', before, after, '--fail-over', '50%').status).toBe(0);
+  });
+
+  test('a trace that lost events cannot pass the gate', () => {
+    const cut = saved('cut', stepsOf(500, [0, 0, 0, 0]).text().slice(0, -200));
+    expect(warpsight('diff', before, cut, '--fail-over', '5%', '--strict')).toMatchObject({
+      status: 1,
+      stdout: expect.stringContaining('lost events'),
+    });
+  });
+
+  test('names stay text in a spreadsheet and in Markdown', () => {
+    const hostile = saved('hostile', stepsOf(900, [0], '=cmd|x!A1 @team [a] `b` www.c.d').text());
+    for (const command of [
+      ['analyze', hostile],
+      ['diff', before, hostile],
+    ]) {
+      const markdown = warpsight(...command, '--csv', `${scratch}/out.csv`, '--markdown', '-').stdout;
+      const cells = Papa.parse(readFileSync(`${scratch}/out.csv`, 'utf8'))
+        .data.flat()
+        .filter((cell) => cell.includes('cmd'));
+      expect(new Set(cells.map((cell) => cell.slice(0, 3)))).toEqual(new Set(["'=c"]));
+      expect(markdown).toContain('=cmd\\|x!A1 @<!-- -->team \\[a\\] \\`b\\` www<!-- -->.c.d');
+    }
+  });
+
+  test('an output never replaces an input', () => {
+    expect(warpsight('analyze', before, '--csv', before)).toMatchObject({
+      status: 2,
+      stderr: expect.stringContaining('also an input'),
+    });
+  });
+});
+
+test.skipIf(!hasSamples())('changes that were really made are named, with savings near the measured ones', async () => {
+  const errors = [];
+  for (const row of records(readFileSync(`${SAMPLES}/measured/fixes.csv`, 'utf8'))) {
+    const { findings } = await analyzeFile(`${SAMPLES}/measured/fixes/${row.pair}.before.json.gz`);
+    const finding = findings.slice(0, 3).find(({ fix }) => fix === row.fix);
+    expect(finding, row.pair).toBeDefined();
+    const side = row.judged_by;
+    if (side !== 'named')
+      errors.push(
+        Math.abs(finding[`${side}SavingUs`].expected / (row[`${side}_before_us`] - row[`${side}_after_us`]) - 1),
+      );
+  }
+  expect(errors.reduce((a, b) => a + b) / errors.length).toBeLessThan(0.05);
+});
