@@ -7,5 +7,9 @@ export default defineConfig({
   fixedExtension: false,
   dts: true,
   deps: { neverBundle: ['koffi'] },
-  copy: [{ from: 'src/kernels/cu/*', to: 'dist/cu' }],
+  copy: [
+    { from: 'src/kernels/cu/*', to: 'dist/cu' },
+    // SQLite's package asks for Node 22, though it runs on 20, so it is bundled instead of installed.
+    { from: 'node_modules/@sqlite.org/sqlite-wasm/dist/sqlite3.wasm', to: 'dist' },
+  ],
 });

@@ -1,5 +1,6 @@
 import { basename } from 'node:path';
-import { Command } from '@commander-js/extra-typings';
+import { Command, Option } from '@commander-js/extra-typings';
+import { counted } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { Report } from '../diagnose/report.ts';
 import { analyzeFile } from '../node/analyze-file.ts';
@@ -9,7 +10,7 @@ import { reportMarkdown } from '../report/markdown.ts';
 import { reportText } from '../report/report-text.ts';
 import { gpuOption, jsonOption, timeUs, wholeNumber } from './arguments.ts';
 import { csvOption, markdownOption, writeExports } from './exports.ts';
-import { printResult } from './output.ts';
+import { FAILED, printResult } from './output.ts';
 
 /** By its number in the table, or the costliest whose name or op holds the text. */
 function findKernel({ kernels }: Report, wanted: string): number {
@@ -22,29 +23,47 @@ function findKernel({ kernels }: Report, wanted: string): number {
   return index;
 }
 
+/** A gate that could not fail is refused. */
+function gateOnSpills({ kernels }: Report): void {
+  const builds = kernels.flatMap(({ build }) => build ?? []);
+  const spilling = builds.filter(({ spillBytes }) => spillBytes).length;
+  if (spilling === 0 && (builds.length === 0 || builds.some(({ spillBytes }) => spillBytes === null)))
+    throw new InputError('--fail-on spills needs the output of a build with -Xptxas -v; this input cannot show spills');
+  if (spilling === 0) return;
+  console.error(`warpsight: ${counted(spilling, 'function spills', 'functions spill')} registers`);
+  process.exitCode = FAILED;
+}
+
 export const analyzeCommand = new Command('analyze')
   .description('say where the time goes in a profile, and what to change')
-  .argument('<file>', 'a PyTorch profiler trace or a saved report, plain or gzipped')
+  .argument('<files...>', 'a trace, an Nsight export, a compiler log or a saved report; counters and logs join a trace')
   .addOption(gpuOption())
   .option('--device <index>', 'which GPU of the profile to diagnose (default: the busiest)', wholeNumber)
   .option('--kernel <number|text>', 'show one kernel in full, by its number or a part of its name or op')
   .option('--step-time <time>', 'a step without the profiler, such as 180ms, to correct the savings', timeUs)
+  .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
+  .addOption(new Option('--fail-on <what>', 'exit with 1 where a compiler log shows this').choices(['spills'] as const))
   .option('--all', 'show every finding and kernel')
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
-  .action(async (file, options) => {
+  .action(async (files, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
-    const report = await analyzeFile(file, { gpu, device: options.device, stepTimeUs: options.stepTime });
-    const mayPrint = await writeExports(options, [file, options.gpu ?? file], {
-      markdown: () => reportMarkdown(report, basename(file)),
+    const report = await analyzeFile(files, {
+      gpu,
+      device: options.device,
+      stepTimeUs: options.stepTime,
+      stepName: options.stepName,
+    });
+    const label = files.map((file) => basename(file)).join(' + ');
+    if (options.failOn) gateOnSpills(report);
+    const mayPrint = await writeExports(options, [...files, options.gpu ?? ''], {
+      markdown: () => reportMarkdown(report, label),
       csv: async () => (await import('../report/spreadsheet.ts')).reportCsv(report),
     });
     if (!mayPrint) return;
     if (options.kernel === undefined)
-      return printResult(report, options.json, (_, screen) =>
-        reportText(report, basename(file), options.all ?? false, screen),
-      );
+      return printResult(report, options.json, (_, screen) => reportText(report, label, options.all ?? false, screen));
     const index = findKernel(report, options.kernel);
     printResult(report.kernels[index]!, options.json, (kernel, screen) => kernelDetail(kernel, index + 1, screen));
   });

@@ -6,9 +6,7 @@ import { diffText } from '../report/diff-text.ts';
 import { diffMarkdown } from '../report/markdown.ts';
 import { gpuOption, jsonOption } from './arguments.ts';
 import { csvOption, markdownOption, writeExports } from './exports.ts';
-import { printResult } from './output.ts';
-
-const FAILED_GATE = 1;
+import { FAILED, printResult } from './output.ts';
 
 /** The sign is required: a bare 0.05 or 5 could mean either. */
 function share(text: string): number {
@@ -21,25 +19,28 @@ export const diffCommand = new Command('diff')
   .argument('<before>')
   .argument('<after>')
   .addOption(
-    new Option('--metric <metric>', 'judge wall time, or GPU-busy time')
-      .choices(['step', 'gpu'] as const)
-      .default('step' as const),
+    new Option('--metric <metric>', 'judge wall time (the default for traces), or GPU-busy time').choices([
+      'step',
+      'gpu',
+    ] as const),
   )
   .option('--fail-over <percent>', 'exit with 1 where it is surely slower by more than this, such as 5%', share)
   .option('--strict', 'exit with 1 where the gate is inconclusive too')
   .addOption(gpuOption())
+  .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .option('--all', 'show every op')
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
   .action(async (before, after, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
-    const diff = diffReports(await analyzeFile(before, { gpu }), await analyzeFile(after, { gpu }), options);
+    const reading = { gpu, stepName: options.stepName };
+    const diff = diffReports(await analyzeFile(before, reading), await analyzeFile(after, reading), options);
     const mayPrint = await writeExports(options, [before, after, options.gpu ?? before], {
       markdown: () => diffMarkdown(diff),
       csv: async () => (await import('../report/spreadsheet.ts')).diffCsv(diff),
     });
     if (mayPrint) printResult(diff, options.json, (_, screen) => diffText(diff, options.all ?? false, screen));
     const outcome = diff.gate?.outcome;
-    if (outcome === 'failed' || (options.strict && outcome === 'inconclusive')) process.exitCode = FAILED_GATE;
+    if (outcome === 'failed' || (options.strict && outcome === 'inconclusive')) process.exitCode = FAILED;
   });

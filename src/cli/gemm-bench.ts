@@ -3,9 +3,7 @@ import { digits, dimensions, duration, whole } from '../core/format.ts';
 import type { BenchResult, Timing } from '../kernels/bench.ts';
 import { facts, section, type Terminal } from '../report/terminal.ts';
 import { gemmShape, jsonOption } from './arguments.ts';
-import { printResult } from './output.ts';
-
-const WRONG_RESULT = 1;
+import { FAILED, printResult } from './output.ts';
 
 function benchText(
   { m, n, k, device, config, relativeError, wrongOutputs, timing }: BenchResult,
@@ -37,5 +35,5 @@ export const gemmBenchCommand = new Command('bench')
   .action(async (shape, options) => {
     const result = (await import('../kernels/bench.ts')).benchGemm(shape);
     printResult(result, options.json, benchText);
-    if (result.wrongOutputs > 0) process.exitCode = WRONG_RESULT;
+    if (result.wrongOutputs > 0) process.exitCode = FAILED;
   });

@@ -2,6 +2,9 @@ import colors from 'picocolors';
 import { clamp } from '../core/numbers.ts';
 import { type Terminal, terminal } from '../report/terminal.ts';
 
+/** The exit code for a failed gate or a wrong GPU result. */
+export const FAILED = 1;
+
 export function screen(): Terminal {
   const { isTTY, columns } = process.stdout;
   const colored = colors.isColorSupported && (Boolean(isTTY) || 'FORCE_COLOR' in process.env);

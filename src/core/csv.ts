@@ -14,6 +14,8 @@ export interface CsvRow {
 export interface CsvTable {
   readonly header: readonly string[];
   readonly rows: readonly CsvRow[];
+  /** Whether a last row, cut inside a quoted cell, was left out. */
+  readonly endsInsideCell?: boolean;
 }
 
 const splitCells = (text: string, delimiter: string): string[][] =>
@@ -26,12 +28,19 @@ export function findTable(text: string, isHeader: (cells: readonly string[]) => 
     for (const separator of SEPARATORS) {
       const header = line.includes(separator) ? splitCells(line, separator)[0] : undefined;
       if (!header || !isHeader(header)) continue;
-      const rows = splitCells(lines.slice(index + 1).join('\n'), separator)
+      // A program's output among the rows may hold a stray quote, which would swallow the rows after it.
+      const body = lines.slice(index + 1).map((row) => (/^==\w+==|^```/.test(row) ? '' : row));
+      const endsInsideCell =
+        (body.findLast(Boolean)?.match(/"/g)?.length ?? 0) % 2 === 1 && body.join('').split('"').length % 2 === 0;
+      const rows = splitCells(
+        body.slice(0, endsInsideCell ? body.findLastIndex(Boolean) : undefined).join('\n'),
+        separator,
+      )
         .map((cells, row) => ({ line: index + row + 2, cells }))
         .filter(
           ({ cells }) => cells.some(Boolean) && !/^#( |$)/.test(cells[0] ?? '') && cells.join() !== header.join(),
         );
-      return { header, rows };
+      return { header, rows, endsInsideCell };
     }
   }
   return null;
@@ -58,6 +67,7 @@ export function mapRecords<Column extends string, Result>(
   };
   const table = findTable(text, (cells) => required.every((column) => positions(cells, column).length > 0));
   if (!table) throw new InputError(`no header row names the columns ${listed(required)}`);
+  if (table.endsInsideCell) throw new InputError('its last row has an unclosed quote');
   if (table.rows.length === 0) throw new InputError('there are no rows under the header');
   const places = new Map((Object.keys(columns) as Column[]).map((name) => [name, positions(table.header, name)]));
   for (const [column, found] of places)

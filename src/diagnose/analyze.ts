@@ -1,24 +1,32 @@
 import { InputError } from '../core/input-error.ts';
 import type { Profile } from '../profile/profile.ts';
-import { PROFILE_READERS, readAs } from '../profile/read-profile.ts';
+import { readAs } from '../profile/read-profile.ts';
+import { PROFILE_FORMAT_READERS } from '../profile/readers/index.ts';
 import type { ByteSource } from '../profile/readers/reader.ts';
 import { type DiagnoseOptions, diagnose } from './diagnose.ts';
 import type { Report } from './report.ts';
 import { savedReport } from './saved-report.ts';
 
-/** The report on a profile, or a saved report as it stands. */
-export async function analyzeSource(source: ByteSource, options: DiagnoseOptions): Promise<Report> {
-  const input = await readAs<Profile | Report>(source, [savedReport, ...PROFILE_READERS]);
-  if (!('generator' in input)) return diagnose(input, options);
+export type Input = Profile | Report;
+
+export const readInput = (source: ByteSource): Promise<Input> =>
+  readAs<Input>(source, [savedReport, ...PROFILE_FORMAT_READERS]);
+
+/** The report on some profiles, or a saved report as it stands. */
+export function analyzeInputs(inputs: readonly Input[], options: DiagnoseOptions): Report {
+  const saved = inputs.find((input) => 'generator' in input);
+  if (!saved) return diagnose(inputs as readonly Profile[], options);
+  if (inputs.length > 1)
+    throw new InputError('a saved report cannot be joined with other files; analyse its profile again');
   const { gpu, device, stepTimeUs } = options;
-  const differs = (asked: unknown, saved: unknown): boolean => asked !== undefined && asked !== saved;
+  const differs = (asked: unknown, recorded: unknown): boolean => asked !== undefined && asked !== recorded;
   if (
-    differs(gpu?.id, input.device.gpu) ||
-    differs(device, input.device.index) ||
-    differs(stepTimeUs, input.steps.unprofiledUs)
+    differs(gpu?.id, saved.device.gpu) ||
+    differs(device, saved.device.index) ||
+    differs(stepTimeUs, saved.steps.unprofiledUs)
   )
     throw new InputError(
       'a saved report cannot take another --gpu, --device or --step-time; analyse its profile again',
     );
-  return input;
+  return saved;
 }

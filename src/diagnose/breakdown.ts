@@ -21,8 +21,8 @@ function coveredUs(trace: Trace, { rows, steps, durationUs }: Timeline, chosen: 
 }
 
 export function stepTimes(trace: Trace, timeline: Timeline): (StepTimes & { name: string })[] {
-  const compute = coveredUs(trace, timeline, (row) => trace.isKernel(row) && !trace.isCommunication(row));
-  const kernels = coveredUs(trace, timeline, (row) => trace.isKernel(row));
+  const compute = coveredUs(trace, timeline, (row) => trace.runsCode(row) && !trace.isCommunication(row));
+  const kernels = coveredUs(trace, timeline, (row) => trace.runsCode(row));
   const busy = coveredUs(trace, timeline, () => true);
   return timeline.steps.map(({ name, startUs, endUs }, index) => ({
     name,

@@ -1,32 +1,25 @@
-// Profile in, Report out.
+// Profiles in, Report out. One leads; the others lend their counters and compiler facts to its kernels.
 import { getOrCreate } from '../core/collections.ts';
-import { duration, listed } from '../core/format.ts';
+import { listed } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { type IdentifiedDevice, identifyDevice, type RecordedDevice } from '../hardware/lookup.ts';
-import type { Profile } from '../profile/profile.ts';
-import { groupKernels } from './attribution/groups.ts';
-import { kernelRow } from './attribution/kernel-row.ts';
-import { classifyOps } from './attribution/op-classes.ts';
-import { type Advice, advise } from './findings.ts';
-import { isMostlyStartUp } from './idle.ts';
-import { Replay } from './replay/replay.ts';
+import type { Profile, Warning } from '../profile/profile.ts';
+import { type Evidence, evidenceFrom } from './counters/evidence.ts';
+import { type JoinTarget, RecordIndex } from './counters/join.ts';
+import { diagnoseRecords, evidenceWarnings } from './diagnose-records.ts';
+import { diagnoseTimeline, type TimelineOptions } from './diagnose-timeline.ts';
 import type { Report } from './report.ts';
-import { summarizeFloors, summarizeSteps } from './summary.ts';
-import { buildTimeline, devicesByWork } from './timeline.ts';
-import { Trace } from './trace.ts';
-import { collectiveTable, transferTable } from './transfers.ts';
-import { diagnosisWarnings } from './warnings.ts';
-import { buildWorkload } from './workload.ts';
+import { devicesByWork } from './timeline.ts';
 
-export interface DiagnoseOptions {
+export interface DiagnoseOptions extends TimelineOptions {
   /** The card, where the profile does not name one that the catalogue has. */
   readonly gpu?: Gpu;
   /** Which GPU of the profile the steps and findings are about; the busiest by default. */
   readonly device?: number;
-  /** What a step takes without the profiler, to correct the savings for the profiler's load on the host. */
-  readonly stepTimeUs?: number;
 }
+
+const LEADS: readonly Profile['format'][] = ['pytorch', 'xla', 'nsight-systems', 'nsight-systems-summary'];
 
 function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDevice {
   // ROCm numbers kernels' devices otherwise than its list; where all are alike, that does not matter.
@@ -35,75 +28,86 @@ function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDe
   return { name: null, computeCapability: null, smCount: null, memoryBytes: null, ...device, vendor };
 }
 
-/** The profiler slows the host, not the kernels, so a wrong unit or another step's time shows. */
-function requirePlausibleStepTime({ unprofiledUs, mean }: Report['steps']): void {
-  if (unprofiledUs === null) return;
-  if (!mean) throw new InputError('it has no steps for --step-time to correct');
-  const busyUs = mean.durationUs - mean.idleUs - mean.communicationUs - mean.copyUs;
-  if (!(unprofiledUs >= 0.9 * busyUs && unprofiledUs <= 1.25 * mean.durationUs))
-    throw new InputError(
-      `--step-time ${duration(unprofiledUs)} does not fit: the kernels take ${duration(busyUs)} a step, and the profiled step ${duration(mean.durationUs)}`,
-    );
+/** A trace leads, else the counters, else the logs. Several of the leading kind of record are read as one. */
+function leadAndLenders(profiles: readonly Profile[]): [Profile, Profile[]] {
+  const traces = profiles.filter(({ format }) => LEADS.includes(format));
+  if (traces.length > 1)
+    throw new InputError('only one of the files may be a trace; compare two with `warpsight diff`');
+  const lead = traces[0] ?? profiles.find(({ format }) => format === 'nsight-compute') ?? profiles[0]!;
+  const alike = profiles.filter(({ format }) => format === lead.format);
+  return [
+    { ...lead, records: alike.flatMap(({ records }) => records) },
+    profiles.filter((profile) => !alike.includes(profile)),
+  ];
 }
 
-export function diagnose(profile: Profile, options: DiagnoseOptions = {}): Report {
-  const trace = new Trace(profile);
-  const devices = devicesByWork(trace);
+function requireOneCard(profiles: readonly Profile[]): void {
+  const cards = profiles.flatMap(({ devices }) => devices[0] ?? []);
+  for (const field of ['computeCapability', 'smCount'] as const) {
+    const values = new Set(cards.flatMap((card) => card[field] ?? []));
+    if (values.size > 1)
+      throw new InputError(
+        `the files are from different cards, with ${field === 'smCount' ? 'SM counts' : 'compute capabilities'} ${listed([...values].map(String))}`,
+      );
+  }
+}
+
+export function diagnose(profiles: readonly Profile[], options: DiagnoseOptions = {}): Report {
+  requireOneCard(profiles);
+  const [profile, lenders] = leadAndLenders(profiles);
+  const hasTimeline = profile.records.length === 0;
+  const devices = hasTimeline ? devicesByWork(profile) : [...new Set(profile.records.map(({ device }) => device))];
   const main = options.device ?? devices[0] ?? 0;
   if (devices.length > 0 && !devices.includes(main))
     throw new InputError(`it has no work on GPU ${main}, only on ${listed(devices.map(String))}`);
+  if (!hasTimeline && (options.stepTimeUs !== undefined || options.stepName !== undefined))
+    throw new InputError('it has no timeline, so it takes no --step-time or --step-name');
+
+  // A JAX trace does not name its card, but counters from the same card do.
+  const described =
+    profile.devices.length > 0
+      ? profile
+      : { ...profile, devices: lenders.flatMap((lender) => lender.devices).slice(0, 1) };
   const identified = new Map<number, IdentifiedDevice>();
   const deviceAt = (index: number): IdentifiedDevice =>
     getOrCreate(identified, index, () =>
-      identifyDevice(recordedDevice(profile, index), index === main ? options.gpu : undefined),
+      identifyDevice(recordedDevice(described, index), index === main ? options.gpu : undefined),
     );
   const { gpu, sms } = deviceAt(main);
+  const computeCapability = sms?.architecture.computeCapability ?? null;
 
-  const timeline = buildTimeline(trace, main);
-  const classOf = classifyOps(trace, timeline.durationUs, (index) => deviceAt(index).gpu);
-  const groups = groupKernels(trace, timeline, classOf);
-  const { stepTimeUs = null } = options;
-  const steps = { ...summarizeSteps(trace, timeline, groups.all, gpu), unprofiledUs: stepTimeUs };
-  requirePlausibleStepTime(steps);
+  const lent = new RecordIndex(lenders.flatMap(({ records }) => records));
+  const joined = (target: JoinTarget): Evidence =>
+    evidenceFrom(lent.countersFor(target), lent.buildFor(target, computeCapability), deviceAt(main));
+  const body = hasTimeline
+    ? diagnoseTimeline(profile, { main, devices, deviceAt, joined: lenders.length > 0 ? joined : null }, options)
+    : diagnoseRecords(profile, deviceAt, joined);
+  const unjoined: Warning[] =
+    lenders.length > 0 && lent.matchedCount === 0
+      ? [{ code: 'nothing-joined', message: 'No kernel of the other files matches one here by name, launch and time.' }]
+      : [];
 
-  let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
-  if (steps.meanUs && !isMostlyStartUp(steps)) {
-    const workload = buildWorkload(trace, timeline, groups, classOf);
-    const computeCapability = sms && Number(sms.architecture.computeCapability);
-    advice = advise({ ...workload, gpu, computeCapability, replay: new Replay(workload) }, stepTimeUs);
-  }
-
-  const kernels = groups.all
-    .toSorted((a, b) => b.usInSteps - a.usInSteps || b.plausibleUs - a.plausibleUs)
-    .map((group) =>
-      kernelRow(
-        group,
-        deviceAt(group.device),
-        group.device === main ? steps.count : 0,
-        advice.savingShares.get(group) ?? 0,
-      ),
-    );
-  const recorded = recordedDevice(profile, main);
+  const recorded = recordedDevice(described, main);
   return {
     schemaVersion: 1,
     generator: 'warpsight',
     format: profile.format,
+    hasTimeline,
     device: {
       index: devices.length > 0 ? main : null,
       name: recorded.name ?? gpu?.name ?? null,
       gpu: gpu?.id ?? null,
-      computeCapability: sms?.architecture.computeCapability ?? null,
+      computeCapability,
       smCount: sms?.smCount ?? recorded.smCount,
     },
     rank: profile.rank,
     worldSize: profile.worldSize,
-    steps,
-    floors: summarizeFloors(trace, kernels, gpu),
-    findings: advice.findings,
-    combined: advice.combined,
-    kernels,
-    transfers: transferTable(trace, timeline),
-    collectives: collectiveTable(trace, timeline),
-    warnings: [...profile.warnings, ...diagnosisWarnings(trace, timeline, deviceAt(main), devices, steps)],
+    ...body,
+    warnings: [
+      ...profiles.flatMap(({ warnings }) => warnings),
+      ...body.warnings,
+      ...evidenceWarnings(body.kernels),
+      ...unjoined,
+    ],
   };
 }

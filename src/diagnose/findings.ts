@@ -2,8 +2,9 @@
 import { addTo, groupBy, rankedKeys } from '../core/collections.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { KernelGroup } from './attribution/groups.ts';
-import type { FixContext, Proposal } from './fixes/fix.ts';
+import type { Fix, FixContext, Proposal } from './fixes/fix.ts';
 import { FIXES } from './fixes/index.ts';
+import { OTHER_WORDINGS } from './fixes/other-frameworks.ts';
 import { Pricing, type Spreads, UNKNOWN_SAVINGS } from './pricing.ts';
 import { Change } from './replay/change.ts';
 import type { Finding, Savings } from './report.ts';
@@ -33,6 +34,14 @@ const gpuSavingOf = ({ savings }: Priced): number => savings.gpuSavingUs?.expect
 
 /** Those that are priced, and leave the step the same work. */
 const isCombinable = (priced: Priced): priced is Priced & { change: Change } => priced.change?.workScale === 1;
+
+function proposalOf(fix: Fix, context: FixContext): Proposal | null {
+  const { framework } = context.trace;
+  if (framework === 'pytorch' || fix.framework === 'any') return fix.propose(context);
+  const wording = OTHER_WORDINGS[fix.id]?.[framework];
+  const proposal = wording && fix.propose(context);
+  return proposal ? { ...proposal, ...wording } : null;
+}
 
 function whatItTouches({ touched }: Proposal, { steps, trace }: FixContext): Pick<Finding, 'ops' | 'sources'> {
   const ops = [...groupBy(touched, ({ op, traits }) => `${op?.name ?? traits.shortName} ${op?.shapes}`).values()].map(
@@ -71,11 +80,11 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
       ? stepSavingOf(priced) >= WORTHWHILE.step * (unprofiledStepUs ?? context.stepUs) ||
         gpuSavingOf(priced) >= WORTHWHILE.gpu * pricing.baseline.gpuUs
       : gpuUsOf(priced.proposal.touched) >= WORTHWHILE.unpriced * gpuUsOf(context.work);
-  const ranked = FIXES.flatMap(({ id, propose }): Priced[] => {
-    const proposal = propose(context);
+  const ranked = FIXES.flatMap((fix): Priced[] => {
+    const proposal = proposalOf(fix, context);
     if (!proposal) return [];
     const change = proposal.change instanceof Change ? proposal.change : context.gpu && proposal.change(context.gpu);
-    return [{ fix: id, proposal, change, savings: change ? pricing.savings(change, proposal) : UNKNOWN_SAVINGS }];
+    return [{ fix: fix.id, proposal, change, savings: change ? pricing.savings(change, proposal) : UNKNOWN_SAVINGS }];
   })
     .filter(isWorthwhile)
     .sort((a, b) => stepSavingOf(b) - stepSavingOf(a) || gpuSavingOf(b) - gpuSavingOf(a));

@@ -39,6 +39,33 @@ const launchSchema: z.ZodType<Launch> = z.object({
   cannotLaunch: z.string().nullable(),
 });
 
+const countersSchema = z.object({
+  meanUs: z.number().describe('One launch under Nsight Compute.'),
+  detailed: z.boolean().describe('Whether more than the basic metrics were collected.'),
+  busy: z
+    .object({ sm: figure(), issue: figure(), tensor: figure(), l1: figure(), l2: figure(), memory: figure() })
+    .describe("Shares of each unit's peak."),
+  bytes: z
+    .object({ l1: figure('Global and local accesses.'), l2: figure(), memory: figure() })
+    .describe('Traffic of one launch.'),
+  hitRates: z.object({ l1: figure(), l2: figure() }),
+  flops: figure('fp32 and tensor arithmetic of one launch.'),
+  achievedOccupancy: figure(),
+  stalls: z.array(z.object({ reason: z.string(), share: z.number() })),
+  nextExperiment: z.string(),
+  nextCeiling: text('What bounds the saving.'),
+});
+
+const buildSchema = z.object({
+  target: text('Such as sm_90a.'),
+  registersPerThread: figure(),
+  staticSharedBytes: figure(),
+  barriers: figure(),
+  stackBytes: figure(),
+  spillBytes: figure('Spill stores plus loads.'),
+  occupancyByBlockSize: z.array(z.object({ threads: z.number(), residentBlocks: z.number(), occupancy: z.number() })),
+});
+
 export const kernelSchema = z
   .object({
     name: z.string(),
@@ -83,6 +110,8 @@ export const kernelSchema = z
     bottleneckReason: z.string(),
     occupancyVerdict: z.enum(OCCUPANCY_VERDICTS).describe('What raising occupancy would do.'),
     occupancyReason: z.string(),
+    counters: countersSchema.nullable(),
+    build: buildSchema.nullable().describe('From a compiler log.'),
   })
   .describe('Launches that share a name, a configuration and, where known, an op and shapes.');
 
@@ -133,6 +162,7 @@ export const reportSchema = z
     schemaVersion: z.literal(1),
     generator: z.literal('warpsight'),
     format: z.enum(PROFILE_FORMATS),
+    hasTimeline: z.boolean().describe("If not, the kernels' summed time is one step, and no wall time is known."),
     device: z.object({
       index: figure('The device that steps and findings are about.'),
       name: z.string().nullable(),
@@ -179,7 +209,7 @@ export const reportSchema = z
           bytes: figure(),
         }),
       )
-      .describe('Copies and memsets.'),
+      .describe('Copies, memsets, and CUDA graphs that were recorded whole.'),
     collectives: z.array(
       z.object({
         name: z.string(),

@@ -7,4 +7,9 @@ export type Finding = z.output<typeof schemas.findingSchema>;
 export type Range = z.output<typeof schemas.rangeSchema>;
 export type Savings = z.output<typeof schemas.savingsSchema>;
 export type StepTimes = z.output<typeof schemas.stepTimesSchema>;
+/** What a source's own kind of diagnosis gives. */
+export type ReportBody = Pick<
+  Report,
+  'steps' | 'floors' | 'findings' | 'combined' | 'kernels' | 'transfers' | 'collectives' | 'warnings'
+>;
 export type Bottleneck = Kernel['bottleneck'];

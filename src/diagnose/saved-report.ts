@@ -15,7 +15,6 @@ async function parseReport(bytes: Uint8Array): Promise<Report> {
 }
 
 export const savedReport: Format<Report> = {
-  description: 'a saved report',
   accepts: (head) => /^\s*\{/.test(head) && /"generator"\s*:\s*"warpsight"/.test(head),
   createReader() {
     const chunks: Uint8Array[] = [];

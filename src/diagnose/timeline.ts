@@ -1,5 +1,7 @@
 // Cuts one GPU's events into steps. Work belongs to the step that launched it, however much later it ran.
 import { addTo, rankedKeys } from '../core/collections.ts';
+import { InputError } from '../core/input-error.ts';
+import type { Profile } from '../profile/profile.ts';
 import { NONE } from '../profile/table.ts';
 import type { Trace } from './trace.ts';
 
@@ -30,7 +32,7 @@ export interface Timeline {
 const OVERRUN_US = 50;
 
 /** Device ids, the busiest first. */
-export function devicesByWork({ profile: { gpuEvents } }: Trace): number[] {
+export function devicesByWork({ gpuEvents }: Profile): number[] {
   const busyUs = new Map<number, number>();
   for (let row = 0; row < gpuEvents.count; row++) addTo(busyUs, gpuEvents.device[row]!, gpuEvents.durationUs[row]!);
   return rankedKeys(busyUs);
@@ -70,9 +72,19 @@ export function lastIndexAtOrBefore(count: number, timeAt: (index: number) => nu
 
 type Mark = Pick<Step, 'name' | 'hostStartUs' | 'hostEndUs'>;
 
-function stepMarks(trace: Trace): Mark[] {
+const STEP_NAMES = [/^ProfilerStep#\d+$/, /^(train(ing)?[ _]?)?(step|iter(ation)?|batch)[\s_#:=-]*\d*$/i];
+
+function stepRows(trace: Trace, stepName: string | undefined): number[] {
+  if (stepName === undefined)
+    return STEP_NAMES.map((pattern) => trace.hostRowsNamed(pattern)).find((rows) => rows.length > 0) ?? [];
+  const rows = trace.hostRowsNamed({ test: (name) => name.startsWith(stepName) });
+  if (rows.length === 0) throw new InputError(`no range's name starts with "${stepName}"`);
+  return rows;
+}
+
+function stepMarks(trace: Trace, stepName: string | undefined): Mark[] {
   const marks: Mark[] = [];
-  for (const row of trace.hostRowsNamed(/^ProfilerStep#\d+$/)) {
+  for (const row of stepRows(trace, stepName)) {
     const hostStartUs = trace.profile.hostEvents.startUs[row]!;
     // Two profilers at once mark each step twice.
     if (hostStartUs >= (marks.at(-1)?.hostEndUs ?? -Infinity) - 2)
@@ -106,7 +118,7 @@ function wholeProfileMark(trace: Trace, rows: readonly number[]): Mark {
   return { name: 'whole profile', hostStartUs, hostEndUs };
 }
 
-export function buildTimeline(trace: Trace, device: number): Timeline {
+export function buildTimeline(trace: Trace, device: number, stepName?: string): Timeline {
   const { gpuEvents } = trace.profile;
   const rows: number[] = [];
   for (let row = 0; row < gpuEvents.count; row++) if (gpuEvents.device[row] === device) rows.push(row);
@@ -115,7 +127,7 @@ export function buildTimeline(trace: Trace, device: number): Timeline {
   const impossibleDurations = cutOverruns(trace, rows, durationUs);
 
   const stepOfRow = new Int32Array(gpuEvents.count).fill(NONE);
-  let marks = stepMarks(trace);
+  let marks = stepMarks(trace, stepName);
   assignMarks(trace, rows, marks, stepOfRow);
   const marked = rows.some((row) => stepOfRow[row] !== NONE);
   if (!marked) {

@@ -4,6 +4,9 @@ import { GpuEventKind, HostEventKind, type Profile } from '../profile/profile.ts
 import { NONE } from '../profile/table.ts';
 import { type KernelTraits, kernelTraits } from './attribution/names.ts';
 
+/** What launched the kernels, which decides the words of the advice. */
+export type Framework = 'pytorch' | 'xla' | 'cuda';
+
 const BACKWARD_NODE = /^autograd::engine::evaluate_function|Backward\d*$/;
 const FRAME = /^(.*\.py)\((\d+)\): (.*)$/s;
 const LIBRARY_FILE =
@@ -16,8 +19,12 @@ export class Trace {
   private readonly backwardNames = new Map<number, boolean>();
   private forwardOps: Map<number, number> | undefined;
   readonly hasFrames: boolean;
+  readonly framework: Framework;
 
   constructor(readonly profile: Profile) {
+    const isPyTorch =
+      profile.format === 'pytorch' || profile.strings.some((text) => /^aten::|\bat::native::/.test(text));
+    this.framework = profile.format === 'xla' ? 'xla' : isPyTorch ? 'pytorch' : 'cuda';
     this.hasFrames = profile.hostEvents.kind.includes(HostEventKind.frame);
   }
 
@@ -35,6 +42,11 @@ export class Trace {
 
   isKernel(row: number): boolean {
     return this.profile.gpuEvents.kind[row] === GpuEventKind.kernel;
+  }
+
+  /** A kernel, or a whole graph of them. */
+  runsCode(row: number): boolean {
+    return this.isKernel(row) || this.profile.gpuEvents.kind[row] === GpuEventKind.graph;
   }
 
   traitsOf(row: number): KernelTraits {
@@ -56,7 +68,7 @@ export class Trace {
   }
 
   /** Host rows whose names match, in time order. */
-  hostRowsNamed(pattern: RegExp): number[] {
+  hostRowsNamed(pattern: Pick<RegExp, 'test'>): number[] {
     const { strings, hostEvents } = this.profile;
     const matches = Uint8Array.from(strings, (text) => Number(pattern.test(text)));
     const rows: number[] = [];

@@ -72,6 +72,7 @@ const KINDS = {
   [GpuEventKind.kernel]: 'kernel',
   [GpuEventKind.copy]: 'copy',
   [GpuEventKind.memset]: 'memset',
+  [GpuEventKind.graph]: 'kernel',
 } as const;
 
 export const gpuUsOf = (work: readonly GpuWork[]): number => sumBy(work, ({ durationUs }) => durationUs);

@@ -30,7 +30,7 @@ class Pool<Value> {
 }
 
 export type ProfileHeader = Pick<Profile, 'format'> &
-  Partial<Pick<Profile, 'vendor' | 'devices' | 'rank' | 'worldSize'>>;
+  Partial<Pick<Profile, 'vendor' | 'devices' | 'rank' | 'worldSize' | 'records'>>;
 
 export class ProfileBuilder {
   readonly strings = new StringTable();
@@ -61,6 +61,7 @@ export class ProfileBuilder {
     return {
       vendor: null,
       devices: [],
+      records: [],
       rank: null,
       worldSize: null,
       ...header,

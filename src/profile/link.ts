@@ -75,7 +75,7 @@ export function linkEvents(gpu: Profile['gpuEvents'], host: HostEvents, { correl
   for (let row = 0; row < gpu.count; row++) {
     const call = calls.get(correlation[row]!) ?? NONE;
     gpu.apiCall[row] = call;
-    gpu.op[row] = call === NONE ? NONE : host.parent[call]!;
+    if (gpu.op[row] === NONE && call !== NONE) gpu.op[row] = host.parent[call]!;
     if (gpu.op[row] === NONE) orphans.push(row);
   }
 

@@ -1,7 +1,9 @@
 // What every reader produces. Times are microseconds from an arbitrary origin near the profile's start.
+import type { KernelRecord } from './kernel-record.ts';
 import type { Table } from './table.ts';
 
-export const GpuEventKind = { kernel: 0, copy: 1, memset: 2 } as const;
+/** A graph is one run of a whole CUDA graph, where its kernels were not recorded. */
+export const GpuEventKind = { kernel: 0, copy: 1, memset: 2, graph: 3 } as const;
 export const HostEventKind = { op: 0, annotation: 1, apiCall: 2, frame: 3 } as const;
 
 export const GPU_EVENT_COLUMNS = {
@@ -82,7 +84,14 @@ export interface Warning {
   readonly message: string;
 }
 
-export const PROFILE_FORMATS = ['pytorch'] as const;
+export const PROFILE_FORMATS = [
+  'pytorch',
+  'xla',
+  'nsight-systems',
+  'nsight-systems-summary',
+  'nsight-compute',
+  'compiler-log',
+] as const;
 
 export interface Profile {
   readonly format: (typeof PROFILE_FORMATS)[number];
@@ -92,6 +101,8 @@ export interface Profile {
   readonly launchConfigs: readonly LaunchConfig[];
   readonly collectives: readonly Collective[];
   readonly opInputs: readonly (readonly RecordedInput[])[];
+  /** For the formats that have no timeline, whose event tables are empty. */
+  readonly records: readonly KernelRecord[];
   readonly vendor: 'nvidia' | 'amd' | null;
   readonly devices: readonly Device[];
   readonly peakMemoryByDevice: ReadonlyMap<number, PeakMemory>;

@@ -1,6 +1,7 @@
-import { duration, listed, percent } from '../core/format.ts';
+import { counted, duration, listed, percent } from '../core/format.ts';
 import type { TimeChange } from '../diagnose/diff/compare-times.ts';
 import type { Diff } from '../diagnose/diff/diff.ts';
+import type { BuildChange } from '../diagnose/diff/match-builds.ts';
 import type { OpChange } from '../diagnose/diff/match-ops.ts';
 import { rangeText } from './findings-text.ts';
 import { opText } from './kernels-text.ts';
@@ -17,13 +18,15 @@ function timeText({ beforeUs, afterUs, change, interval }: TimeChange): string {
   return `${duration(beforeUs)} → ${duration(afterUs)}, ${signed(percent(change))} (${doubt})`;
 }
 
-export const diffHeadline = ({ verdict, metric }: Diff): string =>
-  `${metric === 'gpu' ? 'GPU time' : 'Step time'}: ${verdict}`;
+export const diffHeadline = ({ verdict, metric, builds }: Diff): string =>
+  verdict
+    ? `${metric === 'gpu' ? 'GPU time' : 'Step time'}: ${verdict}`
+    : `${counted(builds.length, 'compiled kernel')} changed`;
 
 export function diffFacts({ step, gpu, gate, doubt, prediction }: Diff): Fact[] {
   return [
-    ['Step', timeText(step)],
-    ['GPU busy', timeText(gpu)],
+    ['Step', step && timeText(step)],
+    ['GPU busy', gpu && timeText(gpu)],
     ['Gate', gate && `${gate.outcome}, at ${percent(gate.failOver)} slower`],
     ['Inconclusive', doubt],
     ['Advice now gone', prediction && listed(prediction.fixes)],
@@ -34,8 +37,8 @@ export function diffFacts({ step, gpu, gate, doubt, prediction }: Diff): Fact[] 
     ],
     [
       'Step saving',
-      prediction &&
-        `predicted ${rangeText(prediction.predictedStepSavingUs)}, achieved ${duration(prediction.achievedStepSavingUs)}`,
+      prediction?.predictedStepSavingUs &&
+        `predicted ${rangeText(prediction.predictedStepSavingUs)}, achieved ${duration(prediction.achievedStepSavingUs!)}`,
     ],
   ];
 }
@@ -59,12 +62,29 @@ export const OP_COLUMNS: readonly Column<OpChange>[] = [
   },
 ];
 
+const resourceColumn = (heading: string, field: keyof NonNullable<BuildChange['before']>): Column<BuildChange> => ({
+  heading,
+  align: 'right',
+  cell: ({ before, after }) => [...new Set([before, after].map((side) => String(side?.[field] ?? '-')))].join(' → '),
+});
+
+export const BUILD_COLUMNS: readonly Column<BuildChange>[] = [
+  { heading: 'kernel', elastic: true, cell: ({ name }) => name },
+  { heading: 'target', cell: ({ target }) => target },
+  resourceColumn('registers', 'registersPerThread'),
+  resourceColumn('shared', 'staticSharedBytes'),
+  resourceColumn('stack', 'stackBytes'),
+  resourceColumn('spills', 'spillBytes'),
+];
+
 export const changedOps = ({ ops }: Diff): OpChange[] => ops.filter(({ status }) => status !== 'same');
 
 export function diffText(diff: Diff, showAll: boolean, screen: Terminal): string[] {
   const shown = showAll ? diff.ops : changedOps(diff).slice(0, OPS_SHOWN);
   return [
-    ...section(diffHeadline(diff), facts(diffFacts(diff), screen), screen),
+    screen.style.bold(diffHeadline(diff)),
+    ...facts(diffFacts(diff), screen),
+    ...(diff.builds.length > 0 ? table(diff.builds, BUILD_COLUMNS, screen) : []),
     ...section(
       `Per step, by op (${shown.length} of ${diff.ops.length})`,
       shown.length > 0 ? table(shown, OP_COLUMNS, screen) : [],

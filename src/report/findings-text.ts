@@ -4,10 +4,10 @@ import { type Terminal, wrapped } from './terminal.ts';
 
 const FINDINGS_IN_FULL = 3;
 
-export function rangeText({ low, expected, high }: Range): string {
+export function rangeText({ low, expected, high }: Range, per = ' a step'): string {
   const [from, to] = [duration(low), duration(high)];
   const unit = to.slice(to.indexOf(' '));
-  return `${duration(expected)} a step (${from.endsWith(unit) ? from.slice(0, -unit.length) : from} to ${to})`;
+  return `${duration(expected)}${per} (${from.endsWith(unit) ? from.slice(0, -unit.length) : from} to ${to})`;
 }
 
 /** Without the profiler, where that is known. */
@@ -16,6 +16,7 @@ export function savingText(
   { meanUs, unprofiledUs }: Report['steps'],
 ): string {
   const [saving, stepUs] = [savings.unprofiledStepSavingUs ?? savings.stepSavingUs, unprofiledUs ?? meanUs];
+  if (!saving && savings.gpuSavingUs) return `saves ${rangeText(savings.gpuSavingUs, '')} of GPU time`;
   if (!saving || !stepUs) return 'saving not known';
   const share = saving.expected / stepUs;
   if (savings.perSample) return `saves ${percent(share)} of the time for each token or sample`;
@@ -56,7 +57,9 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
   ];
 }
 
-export function nothingToChange({ device, floors, steps }: Report): string {
+export function nothingToChange({ device, floors, steps, kernels }: Report): string {
+  if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
+    return 'The counters show no fault. Each kernel below has its limit and its next experiment.';
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
   if (idleShare > 0.3)
     return `The GPU is idle for ${percent(idleShare)} of the time, for a cause that no known change removes; see below.`;

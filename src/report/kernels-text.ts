@@ -1,5 +1,6 @@
 import { counted, digits, dimensions, duration, percent } from '../core/format.ts';
 import type { Kernel } from '../diagnose/report.ts';
+import { buildColumns, buildFacts, counterFacts } from './counters-text.ts';
 import { launchFacts } from './launch-text.ts';
 import { type Column, facts, ifKnown, section, type Terminal, table } from './terminal.ts';
 
@@ -11,6 +12,9 @@ export const opText = ({ op, shapes }: Pick<Kernel, 'op' | 'shapes'>): string | 
 export const floorShare = ({ floorUs, totalUs }: Kernel): number | null =>
   floorUs && totalUs ? floorUs / totalUs : null;
 
+const savingShare = ({ savingUs, totalUs }: Kernel): number | null =>
+  savingUs !== null && totalUs ? savingUs / totalUs : null;
+
 export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): string | null {
   if (tflopPerSecond && !bottleneck.endsWith('bandwidth')) return `${digits(tflopPerSecond)} TF/s`;
   return ifKnown(gbPerSecond, (rate) => `${digits(rate)} GB/s`);
@@ -18,11 +22,14 @@ export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): s
 
 export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Column<Kernel>[] {
   const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));
+  const rank: Column<Kernel> = { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) };
+  if (kernels.every(({ totalUs, build }) => totalUs === null && build)) return [rank, ...buildColumns(kernels)];
+  const hasCounters = kernels.some(({ counters }) => counters);
   const hasOps = kernels.some(({ op }) => op);
   const hasFloors = kernels.some(({ floorUs }) => floorUs);
   return [
-    { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) },
-    { heading: 'a step', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
+    rank,
+    { heading: 'time', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
     { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
     ...(hasOps ? [{ heading: 'op', elastic: true, cell: opText }] : []),
     { heading: 'kernel', elastic: true, cell: (kernel) => kernel.shortName },
@@ -30,6 +37,15 @@ export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Colu
     hasFloors
       ? { heading: 'floor', align: 'right', cell: (kernel) => ifKnown(floorShare(kernel), percent) }
       : { heading: 'grid', cell: (kernel) => ifKnown(kernel.grid, dimensions) },
+    ...(hasCounters
+      ? [
+          {
+            heading: 'can save',
+            align: 'right',
+            cell: (kernel: Kernel) => ifKnown(savingShare(kernel), percent),
+          } as const,
+        ]
+      : []),
     { heading: 'bottleneck', cell: (kernel) => kernel.bottleneck },
     {
       heading: 'occupancy',
@@ -42,9 +58,12 @@ export const kernelTable = (kernels: readonly Kernel[], screen: Terminal): strin
   table(kernels, kernelColumns(kernels, screen.columns >= WIDE_SCREEN), screen);
 
 export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
-  const { totalUs, launches, launch } = kernel;
+  const { totalUs, launches, launch, counters, build } = kernel;
   const rates = [
-    ifKnown(kernel.tflopPerSecond, (rate) => `${digits(rate)} TFLOP/s in ${kernel.numberType}`),
+    ifKnown(
+      kernel.tflopPerSecond,
+      (rate) => `${digits(rate)} TFLOP/s${kernel.numberType ? ` in ${kernel.numberType}` : ''}`,
+    ),
     ifKnown(kernel.gbPerSecond, (rate) => `${digits(rate)} GB/s`),
   ].filter(Boolean);
   const lines = facts(
@@ -62,13 +81,21 @@ export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): st
       [
         'Floor',
         ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
-          `none: ${kernel.noFloorReason}`,
+          (kernel.op && `none: ${kernel.noFloorReason}`),
       ],
       ['Achieved', rates.join(', ')],
       ['Tensor cores', ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known'],
-      ['Bottleneck', `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
-      ['More occupancy?', `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],
-      ['Best change wins', kernel.savingUs ? `${duration(kernel.savingUs)} of its time` : null],
+      ['Bottleneck', totalUs !== null && `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
+      ['More occupancy?', totalUs !== null && `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],
+      ['Next experiment', counters?.nextExperiment],
+      [
+        'Best change wins',
+        kernel.savingUs
+          ? `${duration(kernel.savingUs)}, ${percent(savingShare(kernel)!)} of its time${counters?.nextCeiling ? `; then ${counters.nextCeiling} limits it` : ''}`
+          : null,
+      ],
+      ...(counters ? counterFacts(counters) : []),
+      ...(build ? buildFacts(build) : []),
       ...(launch
         ? launchFacts(launch)
         : [['Grid', ifKnown(kernel.grid, dimensions)] as const, ['Block', ifKnown(kernel.block, dimensions)] as const]),

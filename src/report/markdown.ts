@@ -2,7 +2,7 @@
 import { duration, percent, printable } from '../core/format.ts';
 import type { Diff } from '../diagnose/diff/diff.ts';
 import type { Finding, Report } from '../diagnose/report.ts';
-import { changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
+import { BUILD_COLUMNS, changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
 import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
 import { kernelColumns } from './kernels-text.ts';
 import { headline, KERNELS_SHOWN, stepParts, stepSentences } from './report-text.ts';
@@ -35,7 +35,9 @@ function findingBlocks(finding: Finding, index: number, report: Report): string[
     `**${index + 1}. ${escaped(finding.title)}**: ${savingText(finding, report.steps)}`,
     escaped([finding.evidence, ...qualifications(finding, report.findings)].join(' ')),
     ...(finding.sources.length > 0 ? [`At: ${escaped(finding.sources.join('; '))}`] : []),
-    ['```python', ...finding.code.map((line) => printable(line).replaceAll('`', "'")), '```'].join('\n'),
+    finding.code.length > 0
+      ? ['```', ...finding.code.map((line) => printable(line).replaceAll('`', "'")), '```'].join('\n')
+      : '',
     `Catch: ${escaped(finding.catch)}`,
   ];
 }
@@ -65,6 +67,7 @@ export function diffMarkdown(diff: Diff): string {
   return document([
     `## ${diffHeadline(diff)}`,
     bullets(diffFacts(diff).flatMap(([label, value]) => (value ? `**${label}:** ${escaped(value)}` : []))),
+    diff.builds.length > 0 && markdownTable(diff.builds, BUILD_COLUMNS),
     shown.length > 0 && markdownTable(shown, OP_COLUMNS),
     ...notes(diff),
   ]);

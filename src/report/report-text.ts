@@ -3,25 +3,36 @@ import { byteSize, counted, digits, duration, listed, percent, printable } from 
 import { sumBy } from '../core/numbers.ts';
 import type { Report } from '../diagnose/report.ts';
 import { findingsText } from './findings-text.ts';
-import { kernelTable } from './kernels-text.ts';
+import { kernelDetail, kernelTable } from './kernels-text.ts';
 import { ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
 export const KERNELS_SHOWN = 12;
 const BAR_WIDTH = 30;
 
-export function headline({ device, steps, rank }: Report): string {
-  const time = ifKnown(steps.meanUs, (us) => `${counted(steps.count, 'step')} of ${duration(us)}`);
+export function headline({ device, steps, rank, hasTimeline, format, kernels }: Report): string {
+  if (format === 'compiler-log')
+    return `${counted(kernels.length, 'compiled function')}, ${kernels.filter(({ build }) => build?.spillBytes).length} known to spill`;
+  const time = ifKnown(steps.meanUs, (us) =>
+    hasTimeline ? `${counted(steps.count, 'step')} of ${duration(us)}` : `${duration(us)} in kernels`,
+  );
   const unprofiled = ifKnown(
     steps.unprofiledUs,
     (us) => `${duration(us)} without the profiler, which the savings are for`,
   );
-  return [device.name ?? 'unknown GPU', ifKnown(rank, (index) => `rank ${index}`), time, unprofiled]
+  return [
+    device.name ??
+      ifKnown(device.computeCapability, (capability) => `compute capability ${capability}`) ??
+      'unknown GPU',
+    ifKnown(rank, (index) => `rank ${index}`),
+    time,
+    unprofiled,
+  ]
     .filter(Boolean)
     .join(' · ');
 }
 
-export function stepParts({ steps: { mean } }: Report): [string, number][] {
-  if (!mean) return [];
+export function stepParts({ steps: { mean }, hasTimeline }: Report): [string, number][] {
+  if (!mean || !hasTimeline) return [];
   return [
     ['compute', mean.computeUs],
     ['communication', mean.communicationUs],
@@ -64,7 +75,7 @@ export function stepSentences({ steps, floors }: Report): string[] {
 
 function stepLines(report: Report, screen: Terminal): string[] {
   const stepUs = report.steps.meanUs;
-  if (!stepUs) return [];
+  if (!stepUs || !report.hasTimeline) return [];
   const bars = stepParts(report).map(([label, us]) =>
     `  ${label.padEnd(13)} ${duration(us).padStart(9)} ${percent(us / stepUs).padStart(5)}  ${'█'.repeat(Math.round((BAR_WIDTH * us) / stepUs))}`.trimEnd(),
   );
@@ -80,10 +91,11 @@ export function reportText(report: Report, label: string, showAll: boolean, scre
     ...section('What to change', report.steps.meanUs ? findingsText(report, showAll, screen) : [], screen),
     ...section('Where a step goes', stepLines(report, screen), screen),
     ...section(
-      `Kernels (${shown.length} of ${kernels.length})`,
+      `Kernels${report.hasTimeline ? ', per step' : ''} (${shown.length} of ${kernels.length})`,
       shown.length > 0 ? [...kernelTable(shown, screen), hint] : [],
       screen,
     ),
+    ...(report.format === 'nsight-compute' && kernels.length === 1 ? kernelDetail(kernels[0]!, 1, screen) : []),
     ...section(
       'Notes',
       warnings.flatMap(({ message }) => wrapped(message, screen, '  - ')),

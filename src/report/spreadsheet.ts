@@ -37,10 +37,25 @@ export const reportCsv = ({ kernels }: Report): string =>
     limiters: (kernel) => kernel.launch?.limiters.join(' '),
     bottleneck: (kernel) => kernel.bottleneck,
     occupancy_verdict: (kernel) => kernel.occupancyVerdict,
+    target: (kernel) => kernel.build?.target,
+    registers: (kernel) => kernel.launch?.registersPerThread ?? kernel.build?.registersPerThread,
+    spill_bytes: (kernel) => kernel.build?.spillBytes,
     full_name: (kernel) => kernel.name,
   });
 
-export const diffCsv = ({ ops }: Diff): string =>
+const buildsCsv = ({ builds }: Diff): string =>
+  csv(builds, {
+    kernel: ({ name }) => name,
+    target: ({ target }) => target,
+    registers_before: ({ before }) => before?.registersPerThread,
+    registers_after: ({ after }) => after?.registersPerThread,
+    spill_bytes_before: ({ before }) => before?.spillBytes,
+    spill_bytes_after: ({ after }) => after?.spillBytes,
+  });
+
+export const diffCsv = (diff: Diff): string => (diff.verdict ? opsCsv(diff) : buildsCsv(diff));
+
+const opsCsv = ({ ops }: Diff): string =>
   csv(ops, {
     status: (op) => op.status,
     op: (op) => op.op,

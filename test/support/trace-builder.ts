@@ -1,6 +1,8 @@
 // Writes small PyTorch traces from a few readable lines, with a host that issues calls and a GPU that queues them.
 import { diagnose } from '../../src/diagnose/diagnose.ts';
-import { PROFILE_READERS, readAs } from '../../src/profile/read-profile.ts';
+import { loadDemangler } from '../../src/node/demangler.ts';
+import { readAs } from '../../src/profile/read-profile.ts';
+import { PROFILE_FORMAT_READERS } from '../../src/profile/readers/index.ts';
 
 export const H100 = { id: 0, name: 'NVIDIA H100 80GB HBM3', computeMajor: 9, computeMinor: 0, numSms: 132 };
 export const ELEMENTWISE =
@@ -108,7 +110,7 @@ export class TraceBuilder {
   }
 
   async report(options = {}) {
-    return diagnose(await readText(this.text()), options);
+    return diagnose([await readText(this.text())], options);
   }
 }
 
@@ -116,11 +118,12 @@ export function readText(text, chunkBytes = 1 << 20) {
   const bytes = typeof text === 'string' ? Buffer.from(text) : text;
   return readAs(
     {
+      demangler: loadDemangler,
       *chunks() {
         for (let start = 0; start < bytes.length; start += chunkBytes) yield bytes.subarray(start, start + chunkBytes);
       },
     },
-    PROFILE_READERS,
+    PROFILE_FORMAT_READERS,
   );
 }
 

@@ -100,5 +100,7 @@ export function kernelRow(
     bottleneckReason: reason,
     occupancyVerdict: occupancy.verdict,
     occupancyReason: occupancy.reason,
+    counters: null,
+    build: null,
   };
 }

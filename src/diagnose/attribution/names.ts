@@ -70,11 +70,18 @@ const WRAPPERS =
 const NOT_A_NAME =
   /^(void|at|native|std|c10|cuda|detail|cutlass\w{0,12}|gemm|conv|templates|anonymous|namespace|float|double|long|int|unsigned|char|bool|true|false|BFloat16|Half|binary_internal)$/;
 
+const withoutNoise = (name: string): string =>
+  name.replace(/^void /, '').replace(/(\(anonymous namespace\)|<unnamed>)::|^std::enable_if<.*?>::type /g, '');
+
+/** Without namespaces, template arguments and parameters. */
+export const functionNameOf = (name: string): string =>
+  /^[^<(]*/.exec(withoutNoise(name))![0].split('::').at(-1)!.trim();
+
 function shortNameOf(name: string): string {
-  const plain = name.replace(/^void /, '').replace(/\(anonymous namespace\)::|^std::enable_if<.*?>::type /g, '');
+  const plain = withoutNoise(name);
   const isMangled = name.startsWith('_Z');
-  const outer = isMangled ? '' : (/^[^<(]*/.exec(plain)![0].split('::').at(-1) ?? '');
-  if (outer && !WRAPPERS.test(outer)) return outer.trim();
+  const outer = isMangled ? '' : functionNameOf(name);
+  if (outer && !WRAPPERS.test(outer)) return outer;
   const words = isMangled ? mangledWords(name) : (plain.split(/>\s*\(/)[0]!.match(/\b[A-Za-z_]\w*/g) ?? []);
   const inner = words.find((word) => !WRAPPERS.test(word) && !NOT_A_NAME.test(word));
   if (!inner) return outer || name;

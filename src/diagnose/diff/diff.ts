@@ -5,10 +5,11 @@ import { sumBy } from '../../core/numbers.ts';
 import type { Warning } from '../../profile/profile.ts';
 import type { Finding, Range, Report } from '../report.ts';
 import { compareTimes, FEWEST_STEPS, type Metric, type TimeChange } from './compare-times.ts';
+import { type BuildChange, changedBuilds } from './match-builds.ts';
 import { matchOps, type OpChange } from './match-ops.ts';
 
 export interface DiffOptions {
-  /** What the verdict and the gate are about: wall time (the default) or GPU-busy time. */
+  /** What the verdict and the gate are about: wall time (the default where both have a timeline) or GPU-busy time. */
   readonly metric?: Metric;
   /** The slowdown, as a share, above which the gate fails. */
   readonly failOver?: number;
@@ -18,22 +19,25 @@ export interface Prediction {
   /** The findings of the first report that the second no longer has. */
   readonly fixes: readonly string[];
   readonly predictedGpuSavingUs: Range;
-  readonly predictedStepSavingUs: Range;
+  readonly predictedStepSavingUs: Range | null;
   readonly achievedGpuSavingUs: number;
-  readonly achievedStepSavingUs: number;
+  readonly achievedStepSavingUs: number | null;
 }
 
 export interface Diff {
   readonly schemaVersion: 1;
   readonly metric: Metric;
-  readonly verdict: 'faster' | 'slower' | 'unchanged' | 'inconclusive';
+  /** Null for compiler logs, which have no times. */
+  readonly verdict: 'faster' | 'slower' | 'unchanged' | 'inconclusive' | null;
   readonly gate: { readonly failOver: number; readonly outcome: 'passed' | 'failed' | 'inconclusive' } | null;
   /** Why the verdict or the gate is inconclusive. */
   readonly doubt: string | null;
-  readonly step: TimeChange;
-  readonly gpu: TimeChange;
+  /** Null without a timeline. */
+  readonly step: TimeChange | null;
+  readonly gpu: TimeChange | null;
   readonly prediction: Prediction | null;
   readonly ops: readonly OpChange[];
+  readonly builds: readonly BuildChange[];
   readonly warnings: readonly Warning[];
 }
 
@@ -65,7 +69,7 @@ function findingsMade(before: Report, after: Report, achievedGpuUs: number): Fin
     Math.max(finding?.gpuSavingUs?.expected ?? 0, finding?.stepSavingUs?.expected ?? 0);
   const miss = ({ gpuSavingUs }: Finding): number => Math.abs(gpuSavingUs!.expected - achievedGpuUs);
   const gone = before.findings
-    .filter((finding) => finding.stepSavingUs && !finding.perSample)
+    .filter((finding) => finding.gpuSavingUs && !finding.perSample)
     .filter(
       (finding) => sizeOf(after.findings.find(({ fix }) => fix === finding.fix)) <= MOST_LEFT_SHARE * sizeOf(finding),
     )
@@ -75,7 +79,7 @@ function findingsMade(before: Report, after: Report, achievedGpuUs: number): Fin
   return made;
 }
 
-function predictionFor(before: Report, after: Report, step: TimeChange, gpu: TimeChange): Prediction | null {
+function predictionFor(before: Report, after: Report, step: TimeChange | null, gpu: TimeChange): Prediction | null {
   const made = after.device.gpu === before.device.gpu ? findingsMade(before, after, gpu.beforeUs - gpu.afterUs) : [];
   if (made.length === 0) return null;
   const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range => {
@@ -85,9 +89,9 @@ function predictionFor(before: Report, after: Report, step: TimeChange, gpu: Tim
   return {
     fixes: made.map(({ fix }) => fix),
     predictedGpuSavingUs: total('gpuSavingUs'),
-    predictedStepSavingUs: total('stepSavingUs'),
+    predictedStepSavingUs: step && total('stepSavingUs'),
     achievedGpuSavingUs: gpu.beforeUs - gpu.afterUs,
-    achievedStepSavingUs: step.beforeUs - step.afterUs,
+    achievedStepSavingUs: step && step.beforeUs - step.afterUs,
   };
 }
 
@@ -98,7 +102,7 @@ function warningsFor(before: Report, after: Report): Warning[] {
       before.device.name !== after.device.name &&
       `The cards differ: ${before.device.name ?? 'unknown'}, then ${after.device.name ?? 'unknown'}.`,
     'no-steps':
-      sides.some(([, { steps }]) => !steps.marked) &&
+      sides.some(([, { steps }]) => steps.count > 0 && !steps.marked) &&
       'A profile without step marks counts as one step, so both must hold the same work.',
   };
   return [
@@ -111,8 +115,22 @@ function warningsFor(before: Report, after: Report): Warning[] {
   ];
 }
 
-/** Throws an InputError where either report has no times. */
-export function diffReports(before: Report, after: Report, { metric = 'step', failOver }: DiffOptions = {}): Diff {
+/** Throws an InputError where the two have nothing to compare. */
+export function diffReports(before: Report, after: Report, options: DiffOptions = {}): Diff {
+  const hasTimelines = before.hasTimeline && after.hasTimeline;
+  const { metric = hasTimelines ? 'step' : 'gpu', failOver } = options;
+  const common = {
+    schemaVersion: 1,
+    metric,
+    builds: changedBuilds(before, after),
+    warnings: warningsFor(before, after),
+  } as const;
+  if (metric === 'step' && !hasTimelines) throw new InputError('wall time needs two traces; use --metric gpu');
+  if (before.format === 'compiler-log' && after.format === 'compiler-log') {
+    if (failOver !== undefined)
+      throw new InputError('compiler logs have no times to gate on; use `analyze --fail-on spills`');
+    return { ...common, verdict: null, gate: null, doubt: null, step: null, gpu: null, prediction: null, ops: [] };
+  }
   for (const [side, { steps }] of Object.entries({ first: before, second: after }))
     if (!steps.mean || !(steps.mean.durationUs > steps.mean.idleUs))
       throw new InputError(`the ${side} profile has no GPU time to compare`);
@@ -123,9 +141,9 @@ export function diffReports(before: Report, after: Report, { metric = 'step', fa
     return compareTimes(first!, second!, which);
   };
   const times = { step: compare('step'), gpu: compare('gpu') };
-  const warnings = warningsFor(before, after);
+  const step = hasTimelines ? times.step : null;
   // Missing events would pass for a gain.
-  const isDamaged = warnings.some(({ code }) => DAMAGE_CODES.includes(code));
+  const isDamaged = common.warnings.some(({ code }) => DAMAGE_CODES.includes(code));
   const judged = isDamaged ? { ...times[metric], interval: null } : times[metric];
   const verdict = verdictOf(judged);
   const gate = failOver === undefined ? null : { failOver, outcome: gateOutcome(judged, failOver) };
@@ -134,14 +152,13 @@ export function diffReports(before: Report, after: Report, { metric = 'step', fa
     ? 'A profile has lost events.'
     : doubtAbout(judged, metric, Math.min(before.steps.count, after.steps.count));
   return {
-    schemaVersion: 1,
-    metric,
+    ...common,
     verdict,
     gate,
     doubt: inDoubt ? doubt : null,
-    ...times,
-    prediction: predictionFor(before, after, times.step, times.gpu),
+    step,
+    gpu: times.gpu,
+    prediction: predictionFor(before, after, step, times.gpu),
     ops: matchOps(before, after),
-    warnings,
   };
 }

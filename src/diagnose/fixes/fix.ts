@@ -1,5 +1,7 @@
 import { counted, duration } from '../../core/format.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
+import type { KernelGroup } from '../attribution/groups.ts';
+import type { Evidence } from '../counters/evidence.ts';
 import type { Change } from '../replay/change.ts';
 import type { Replay } from '../replay/replay.ts';
 import { type GpuWork, gpuUsOf, type Workload } from '../workload.ts';
@@ -9,6 +11,8 @@ export interface FixContext extends Workload {
   readonly gpu: Gpu | null;
   readonly computeCapability: number | null;
   readonly replay: Replay;
+  /** From counters and compiler logs that were given with the trace. */
+  readonly evidence: ReadonlyMap<KernelGroup, Evidence>;
 }
 
 export interface Proposal {
@@ -34,6 +38,8 @@ export const CALL_HOST_US = 35;
 
 export interface Fix {
   readonly id: string;
+  /** Set where its words suit every framework. */
+  readonly framework?: 'any';
   propose(context: FixContext): Proposal | null;
 }
 

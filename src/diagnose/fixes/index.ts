@@ -9,6 +9,7 @@ import { fuseOptimizer } from './fuse-optimizer.ts';
 import { groupExperts } from './group-experts.ts';
 import { increaseBatch } from './increase-batch.ts';
 import { keepOnDevice } from './keep-on-device.ts';
+import { KERNEL_FAULT_FIXES } from './kernel-faults.ts';
 import { mixedPrecision } from './mixed-precision.ts';
 import { overlapCommunication } from './overlap-communication.ts';
 import { padDimension } from './pad-dimension.ts';
@@ -33,4 +34,5 @@ export const FIXES: readonly Fix[] = [
   keepOnDevice,
   prefetchData,
   overlapCommunication,
+  ...KERNEL_FAULT_FIXES,
 ];

@@ -61,11 +61,11 @@ function autocast(gpu: Gpu, { ops }: FixContext, half: Half): Change {
   const change = new Change();
   // Whether the activation that flows from op to op is in 16 bits at this point.
   let flowsHalf = false;
-let step = 0;
+  let step = 0;
   for (const op of ops.filter((each) => isFp32(each) && !isInOptimizer(each))) {
     flowsHalf &&= op.step === step;
-step = op.step;
-const measuredUs = gpuUsOf(op.work);
+    step = op.step;
+    const measuredUs = gpuUsOf(op.work);
     const wantsHalf: boolean = isMatrixOp(op) || (flowsHalf && !STAYS_FP32.test(op.name));
     const casts = [wantsHalf !== flowsHalf && op.cost?.reads[0], castWeight(op)].filter(
       (tensor) => typeof tensor === 'object',

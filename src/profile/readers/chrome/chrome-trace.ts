@@ -1,22 +1,27 @@
-// Traces in Chrome's JSON format, as the PyTorch profiler writes them.
+// Traces in Chrome's JSON format, as the PyTorch and XLA profilers write them.
 import { InputError } from '../../../core/input-error.ts';
 import { ProfileBuilder } from '../../builder.ts';
 import type { Profile } from '../../profile.ts';
 import type { Format, Reader } from '../reader.ts';
+import { Field } from './fields.ts';
 import { KinetoEvents } from './kineto.ts';
 import { readKinetoHeader } from './kineto-header.ts';
 import { TraceScanner } from './scanner.ts';
+import { XlaEvents } from './xla.ts';
 
 function createReader(): Reader {
   const builder = new ProfileBuilder();
   const kineto = new KinetoEvents(builder);
-  const scanner = new TraceScanner((fields) => kineto.add(fields));
+  const xla = new XlaEvents(builder);
+  const scanner = new TraceScanner((fields) =>
+    (fields.has(Field.category) || kineto.recognised ? kineto : xla).add(fields),
+  );
 
   function finish(): Profile {
     const { surroundingText, events, lostEvents, cutShort } = scanner.finish();
     if (events === 0)
       throw new InputError(cutShort ? 'it ends before its first whole event' : 'it holds no trace events');
-    if (!kineto.recognised && !/"(deviceProperties|schemaVersion)"/.test(surroundingText))
+    if (!kineto.recognised && !xla.recognised && !/"(deviceProperties|schemaVersion)"/.test(surroundingText))
       throw new InputError('it is a Chrome trace, but none of its events are from a profiler that warpsight reads');
     if (cutShort) builder.warn('cut-short', 'The file is cut short. Figures cover only the events that are whole.');
     if (/"ph"\s*:/.test(surroundingText))
@@ -25,6 +30,7 @@ function createReader(): Reader {
         'More events follow the end of the trace, and were left out. Are two files joined?',
       );
     builder.warnOf(lostEvents, 'damaged event', 'damaged-events', 'could not be read.');
+    if (xla.recognised && !kineto.recognised) return builder.finish(xla.finish());
     kineto.finish();
     const callsHip = builder.strings.strings.some((text) => /^hip\w*Launch\w*$/.test(text));
     return builder.finish(readKinetoHeader(surroundingText, callsHip));
@@ -34,7 +40,7 @@ function createReader(): Reader {
 }
 
 export const chromeTrace: Format = {
-  description: 'a PyTorch profiler trace',
-  accepts: (head) => /^\s*(\{|\[\s*(\{|\]|$))/.test(head),
+  // A program's JSON log lines can stand above a text export.
+  accepts: (head) => /^\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))/.test(head) && !/^(==PROF==|"ID",|ptxas info)/m.test(head),
   createReader,
 };

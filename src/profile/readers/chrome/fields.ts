@@ -16,7 +16,7 @@ export const EVENT_KEYS = {
 
 export const ARGUMENT_KEYS = {
   opId: ['External id', 'external id'],
-  correlation: ['correlation'],
+  correlation: ['correlation', 'correlation_id'],
   device: ['device', 'Device Id'],
   stream: ['stream'],
   registers: ['registers per thread'],
@@ -37,6 +37,13 @@ export const ARGUMENT_KEYS = {
   elementType: ['dtype'],
   allocatedBytes: ['Total Allocated'],
   reservedBytes: ['Total Reserved'],
+  label: ['name'],
+  kernelDetails: ['kernel_details'],
+  copyDetails: ['memcpy_details'],
+  memsetDetails: ['Memset_details', 'memset_details'],
+  compilerOp: ['hlo_op'],
+  frameworkOp: ['tf_op'],
+  stepNumber: ['step_num'],
 } as const;
 
 type FieldName = keyof typeof EVENT_KEYS | keyof typeof ARGUMENT_KEYS;
@@ -60,6 +67,7 @@ function decodeString(bytes: Uint8Array): string {
 }
 
 export const PHASE_SPAN = 0x58; // X
+export const PHASE_METADATA = 0x4d; // M
 export const PHASE_INSTANT = 0x69; // i
 const DIGIT_0 = 0x30;
 const DOT = 0x2e;

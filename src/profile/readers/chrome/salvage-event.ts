@@ -37,7 +37,8 @@ export function salvageEvent(bytes: Uint8Array, start: number, end: number, fiel
   let inArguments = false;
   for (let key = matchFrom(KEY, text, 0), at = 0; key; key = matchFrom(KEY, text, at)) {
     at = key.index + key[0].length;
-    const eventField = EVENT_FIELDS.get(key[1]!);
+    const eventField =
+      inArguments && key[1] === 'name' && fields.has(Field.name) ? undefined : EVENT_FIELDS.get(key[1]!);
     const field = eventField ?? ARGUMENT_FIELDS.get(key[1]!);
     if (field === Field.args) {
       inArguments = true;

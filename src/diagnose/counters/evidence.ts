@@ -1,0 +1,84 @@
+// What counters and a compiler log add to a kernel's row.
+import { percent } from '../../core/format.ts';
+import type { IdentifiedDevice } from '../../hardware/lookup.ts';
+import type { BuildFacts, KernelRecord } from '../../profile/kernel-record.ts';
+import { isMatrixKind, launchOf } from '../attribution/kernel-row.ts';
+import { kernelTraits } from '../attribution/names.ts';
+import type { Finding, Kernel } from '../report.ts';
+import { buildSummary } from './build-summary.ts';
+import type { Fault } from './faults.ts';
+import { meanUsOf } from './join.ts';
+import { meanCounters, Readings } from './readings.ts';
+import { type CounterVerdict, counterSummary, judge } from './verdict.ts';
+
+export interface Evidence {
+  readonly verdict: CounterVerdict | null;
+  readonly counters: Kernel['counters'];
+  readonly build: Kernel['build'];
+}
+
+/** Predicted savings from counters were off by about this share of the new time. */
+export const COUNTER_SPREAD = 0.15;
+
+export function evidenceFrom(
+  records: readonly KernelRecord[],
+  build: BuildFacts | null,
+  device: IdentifiedDevice,
+): Evidence {
+  const [counters, meanUs, first] = [meanCounters(records), meanUsOf(records), records[0]];
+  const summary = build && buildSummary(build);
+  if (!counters || !meanUs || !first) return { verdict: null, counters: null, build: summary };
+  const readings = new Readings(
+    counters,
+    meanUs,
+    launchOf(device, first.config),
+    isMatrixKind(kernelTraits(first.name).kind),
+  );
+  const verdict = judge(readings);
+  return { verdict, counters: counterSummary(readings, verdict), build: summary };
+}
+
+/** Counters see the cause, so their verdict replaces the one from timing. */
+export function withEvidence(kernel: Kernel, { verdict, counters, build }: Evidence): Kernel {
+  if (
+    !verdict ||
+    !counters ||
+    (verdict.bottleneck === 'unknown' && kernel.bottleneck !== 'unknown') ||
+    kernel.kind === 'communication'
+  )
+    return { ...kernel, counters, build };
+  const ownSavingUs = verdict.savingShare === null ? null : verdict.savingShare * (kernel.totalUs ?? 0);
+  const rate = (amount: number | null, unit: number): number | null =>
+    amount ? amount / counters.meanUs / unit : null;
+  return {
+    ...kernel,
+    counters,
+    build,
+    bottleneck: verdict.bottleneck,
+    bottleneckReason: verdict.reason,
+    occupancyVerdict: verdict.occupancy.verdict,
+    occupancyReason: verdict.occupancy.reason,
+    savingUs: kernel.savingUs ? Math.max(kernel.savingUs, ownSavingUs ?? 0) : ownSavingUs,
+    tflopPerSecond: kernel.tflopPerSecond ?? rate(counters.flops, 1e6),
+    gbPerSecond: kernel.gbPerSecond ?? rate(counters.bytes.memory, 1e3),
+    tensorCores: kernel.tensorCores ?? (counters.busy.tensor === null ? null : counters.busy.tensor > 0.08),
+  };
+}
+
+/** The words of a finding about a fault, told of the kernel that gains most. */
+export function faultWording(
+  fault: Fault,
+  name: string,
+  verdict: CounterVerdict,
+  others: number,
+): Pick<Finding, 'title' | 'evidence' | 'code' | 'catch'> {
+  const library = /^(nvjet|cutlass|sm\d+_xmma|cudnn|cublas|elementwise |reduce |multi-tensor )/.test(name);
+  return {
+    title: `${fault.title}: ${name}${others > 0 ? ` and ${others} more` : ''}`,
+    evidence:
+      `In ${name}, ${verdict.reason}. Without that, ${verdict.nextCeiling} limits it, at ${percent(1 - verdict.savingShare!)} of its time. ` +
+      (library ? "It is a library's kernel, so change the sizes or the layout that it is given." : fault.experiment),
+    code: library ? [] : [...fault.code],
+    catch: fault.catch,
+  };
+}

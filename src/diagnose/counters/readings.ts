@@ -1,0 +1,95 @@
+// Counters in the terms that the causes are judged by. A counter that was not collected reads as 0 or as no excess.
+import { maxBy } from '../../core/collections.ts';
+import { sum, sumBy } from '../../core/numbers.ts';
+import type { Launch } from '../../model/launch.ts';
+import type { Counters, KernelRecord } from '../../profile/kernel-record.ts';
+
+export const SECTOR_BYTES = 32;
+
+/** The mean over some launches of one kernel. */
+export function meanCounters(records: readonly KernelRecord[]): Counters | null {
+  const all = records.flatMap(({ counters }) => counters ?? []);
+  const averaged = (rows: readonly object[]): Record<string, number> => {
+    const entries = rows.flatMap((row) => Object.entries(row)).filter(([, value]) => typeof value === 'number');
+    return Object.fromEntries(
+      [...new Set(entries.map(([name]) => name))].map((name) => {
+        const values = entries.filter(([other]) => other === name);
+        return [name, sumBy(values, ([, value]) => value) / values.length];
+      }),
+    );
+  };
+  return all.length === 0
+    ? null
+    : { ...averaged(all), stallCycles: averaged(all.map(({ stallCycles }) => stallCycles)) };
+}
+
+export class Readings {
+  readonly sm: number;
+  readonly dram: number;
+  /** The busier of L1 and L2, over the whole time. */
+  readonly cache: number;
+  /** The share of the time in which the average SM had work. */
+  readonly active: number;
+  /** Issue slots used, over the whole time. */
+  readonly issue: number;
+  readonly tensor: number;
+  readonly spillShare: number;
+  /** The shares of global sectors and of shared-memory wavefronts that a perfect access pattern would not need. */
+  readonly wastedSectors: number;
+  readonly wastedWavefronts: number;
+  readonly dramBytes: number | null;
+  /** Whether more than the basic set was collected. */
+  readonly isDetailed: boolean;
+
+  constructor(
+    readonly counters: Counters,
+    readonly meanUs: number,
+    readonly launch: Launch | null,
+    readonly isMatrixKernel: boolean,
+  ) {
+    const { activeCycles, elapsedCycles, instructions, dramReadBytes, dramWriteBytes, dramBytesPerSecond } = counters;
+    const wasted = (ideal?: number, total?: number): number => (total && ideal !== undefined ? 1 - ideal / total : 0);
+    this.sm = counters.smShare ?? 0;
+    this.dram = counters.dramShare ?? 0;
+    this.active = activeCycles && elapsedCycles ? Math.min(1, activeCycles / elapsedCycles) : 1;
+    this.cache = Math.max(counters.l2Share ?? 0, (counters.l1Share ?? 0) * this.active);
+    this.issue = (counters.issueShare ?? 0) * this.active;
+    this.tensor = counters.tensorShare ?? 0;
+    const localAccesses = Math.max(
+      counters.spillRequests ?? 0,
+      (counters.localLoads ?? 0) + (counters.localStores ?? 0),
+    );
+    this.spillShare = instructions ? Math.min(1, localAccesses / instructions) : 0;
+    this.wastedSectors = wasted(counters.idealGlobalSectors, counters.globalSectors);
+    this.wastedWavefronts = wasted(counters.idealSharedWavefronts, counters.sharedWavefronts);
+    const fromRate = dramBytesPerSecond === undefined ? null : (dramBytesPerSecond * meanUs) / 1e6;
+    this.dramBytes = dramReadBytes === undefined ? fromRate : dramReadBytes + (dramWriteBytes ?? 0);
+    this.isDetailed = counters.cyclesPerInstruction !== undefined && counters.issueShare !== undefined;
+  }
+
+  get busiest(): number {
+    return Math.max(this.sm, this.dram, this.cache);
+  }
+
+  get busiestPipe(): 'alu' | 'fma' | 'fp64' | 'tensor' | undefined {
+    const known = (['alu', 'fma', 'fp64', 'tensor'] as const).filter((pipe) => this.counters[`${pipe}Share`]);
+    return maxBy(known, (pipe) => this.counters[`${pipe}Share`]!);
+  }
+
+  /** Each reason's share of a warp's time, the largest first. */
+  get stalls(): { reason: string; share: number }[] {
+    const { stallCycles, cyclesPerInstruction = 0 } = this.counters;
+    const totalCycles = Math.max(cyclesPerInstruction, sum(Object.values(stallCycles)));
+    return Object.entries(stallCycles)
+      .map(([reason, cycles]) => ({ reason, share: cycles / totalCycles }))
+      .filter(({ share }) => share >= 0.02)
+      .sort((a, b) => b.share - a.share);
+  }
+
+  /** Device memory's share once it moves no more than these sectors. */
+  dramFor(sectors: number | undefined): number {
+    return sectors === undefined || !this.dramBytes
+      ? this.dram
+      : this.dram * Math.min(1, (sectors * SECTOR_BYTES) / this.dramBytes);
+  }
+}

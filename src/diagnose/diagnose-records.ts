@@ -1,0 +1,175 @@
+// The report on a source without a timeline: counters, a kernel summary or a compiler log.
+import { addTo, groupBy, maxBy, rankedKeys } from '../core/collections.ts';
+import { counted, listed } from '../core/format.ts';
+import { sumBy } from '../core/numbers.ts';
+import type { IdentifiedDevice } from '../hardware/lookup.ts';
+import type { KernelRecord } from '../profile/kernel-record.ts';
+import type { Profile, Warning } from '../profile/profile.ts';
+import { kernelRow } from './attribution/kernel-row.ts';
+import { type KernelKind, kernelTraits } from './attribution/names.ts';
+import { COUNTER_SPREAD, type Evidence, evidenceFrom, faultWording, withEvidence } from './counters/evidence.ts';
+import { type JoinTarget, meanUsOf, recordKey } from './counters/join.ts';
+import type { Finding, Kernel, Range, Report, ReportBody, Savings } from './report.ts';
+
+interface Judged {
+  readonly kernel: Kernel;
+  readonly evidence: Evidence;
+}
+
+const WORTHWHILE_SHARE = 0.1;
+
+function judged(
+  records: readonly KernelRecord[],
+  device: IdentifiedDevice,
+  joined: (target: JoinTarget) => Evidence,
+): Judged {
+  const { name, config, build, device: index } = records[0]!;
+  const launches = sumBy(records, (record) => record.launches);
+  const meanUs = meanUsOf(records);
+  const us = sumBy(records, ({ totalUs }) => totalUs ?? 0);
+  const traits = kernelTraits(name);
+  const totals = { launches, launchesInSteps: launches, totalUs: us, plausibleUs: us, usInSteps: us, opCalls: 0 };
+  const row = kernelRow(
+    {
+      name,
+      traits,
+      config,
+      device: index,
+      isCommunication: traits.kind === 'communication',
+      op: null,
+      usBySource: new Map(),
+      ...totals,
+    },
+    device,
+    1,
+    0,
+  );
+  const untimed = {
+    totalUs: null,
+    perStepUs: null,
+    launchesPerStep: null,
+    bottleneck: 'unknown',
+    bottleneckReason: 'it was not timed',
+    occupancyVerdict: 'unknown',
+    occupancyReason: 'it was not timed',
+  } as const;
+  const [own, other] = [evidenceFrom(records, build, device), joined({ name, config, meanUs })];
+  const evidence = { ...(own.verdict ? own : other), build: own.build ?? other.build };
+  return {
+    evidence,
+    kernel: withEvidence(
+      { ...row, savingUs: null, noFloorReason: 'its op is not known', ...(meanUs === null && untimed) },
+      evidence,
+    ),
+  };
+}
+
+function savingRange(rows: readonly Judged[]): Range {
+  const expected = sumBy(rows, ({ kernel }) => kernel.savingUs!);
+  const doubtUs = COUNTER_SPREAD * (sumBy(rows, ({ kernel }) => kernel.totalUs!) - expected);
+  return { low: Math.max(0, expected - doubtUs), expected, high: expected + doubtUs };
+}
+
+/** Without a timeline, the wall time that a faster kernel wins is not known. */
+const savingsOf = (rows: readonly Judged[]): Savings => ({
+  gpuSavingUs: savingRange(rows),
+  stepSavingUs: null,
+  unprofiledStepSavingUs: null,
+});
+
+function findingFor(rows: readonly Judged[]): Finding {
+  const { kernel, evidence } = maxBy(rows, (row) => row.kernel.savingUs!)!;
+  const { fault } = evidence.verdict!;
+  return {
+    fix: fault!.fix,
+    ...faultWording(fault!, kernel.shortName, evidence.verdict!, rows.length - 1),
+    ...savingsOf(rows),
+    perSample: false,
+    ops: rows.slice(0, 5).map(({ kernel }) => ({
+      op: kernel.shortName,
+      shapes: null,
+      launchesPerStep: kernel.launches,
+      perStepUs: kernel.totalUs!,
+    })),
+    sources: [],
+    cappedBy: null,
+    overlaps: [],
+  };
+}
+
+/** All the kernels' time counts as one step, with nothing idle. */
+function stepsOf(kernels: readonly Kernel[]): Report['steps'] {
+  const usByKind = new Map<KernelKind, number>();
+  for (const { kind, totalUs } of kernels) if (totalUs) addTo(usByKind, kind, totalUs);
+  const durationUs = sumBy(usByKind.values(), (us) => us);
+  const communicationUs = usByKind.get('communication') ?? 0;
+  const mean =
+    durationUs > 0
+      ? { durationUs, computeUs: durationUs - communicationUs, communicationUs, copyUs: 0, idleUs: 0 }
+      : null;
+  return {
+    count: mean ? 1 : 0,
+    meanUs: mean && durationUs,
+    marked: false,
+    unprofiledUs: null,
+    mean,
+    each: mean ? [{ ...mean, name: 'all kernels' }] : [],
+    idleUsByHostActivity: [],
+    stalledUs: null,
+    launchesPerStep: mean && sumBy(kernels, ({ launches }) => launches),
+    kernelUsByKind: rankedKeys(usByKind).map((kind) => ({ kind, perStepUs: usByKind.get(kind)! })),
+    tflopPerSecond: null,
+    modelFlopsUtilization: null,
+    peakAllocatedBytes: null,
+    peakReservedBytes: null,
+  };
+}
+
+export function evidenceWarnings(kernels: readonly Kernel[]): Warning[] {
+  const basic = kernels.filter(({ counters }) => counters && !counters.detailed);
+  const unproven = kernels.filter(({ build }) => build?.spillBytes === null && build.stackBytes);
+  // Only plain identifiers go into the command, so that it is safe to paste.
+  const name = /^\w+/.exec(basic[0]?.shortName ?? '')?.[0];
+  const messages = {
+    'basic-metrics':
+      basic.length > 0 &&
+      `${counted(basic.length, 'kernel has', 'kernels have')} only the basic metrics, which cannot show uncoalesced access, bank conflicts, divergence, ` +
+        `spills, atomics or fp64. Collect the rest with: ncu --set full ${name ? `--kernel-name regex:${name} ` : ''}--launch-count 1 -o report YOUR_COMMAND`,
+    'stack-use':
+      unproven.length > 0 &&
+      `cuobjdump cannot tell spills from other use of the stack, as in ${listed([...new Set(unproven.map(({ shortName }) => shortName))].slice(0, 3))}. Compile with -Xptxas -v.`,
+  };
+  return Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
+}
+
+export function diagnoseRecords(
+  profile: Profile,
+  deviceAt: (index: number) => IdentifiedDevice,
+  joined: (target: JoinTarget) => Evidence,
+): ReportBody {
+  const rows = [...groupBy(profile.records, recordKey).values()]
+    .map((records) => judged(records, deviceAt(records[0]!.device), joined))
+    .sort(
+      (a, b) =>
+        (b.kernel.totalUs ?? 0) - (a.kernel.totalUs ?? 0) ||
+        (b.kernel.build?.spillBytes ?? 0) - (a.kernel.build?.spillBytes ?? 0),
+    );
+  const faulty = rows.filter(({ evidence: { verdict } }) => verdict?.fault && verdict.savingShare! >= WORTHWHILE_SHARE);
+  const findings = [...groupBy(faulty, ({ evidence }) => evidence.verdict!.fault).values()].map(findingFor);
+  const kernels = rows.map(({ kernel }) => kernel);
+  const summaryOnly = {
+    code: 'summary-only',
+    message:
+      'A summary has no launch shapes or timeline. For more, pass the export: nsys export --type sqlite REPORT.nsys-rep',
+  };
+  return {
+    steps: stepsOf(kernels),
+    floors: { coverage: null, shareOfTime: null, advice: null },
+    findings: findings.sort((a, b) => b.gpuSavingUs!.expected - a.gpuSavingUs!.expected),
+    combined: findings.length > 1 ? savingsOf(faulty) : null,
+    kernels,
+    transfers: [],
+    collectives: [],
+    warnings: profile.format === 'nsight-systems-summary' ? [summaryOnly] : [],
+  };
+}

@@ -1,0 +1,93 @@
+// The report on a trace: steps, kernels with their ops, and changes priced by replay.
+import { duration } from '../core/format.ts';
+import { InputError } from '../core/input-error.ts';
+import type { IdentifiedDevice } from '../hardware/lookup.ts';
+import type { Profile } from '../profile/profile.ts';
+import { groupKernels, type KernelGroup } from './attribution/groups.ts';
+import { kernelRow } from './attribution/kernel-row.ts';
+import { classifyOps } from './attribution/op-classes.ts';
+import { type Evidence, withEvidence } from './counters/evidence.ts';
+import type { JoinTarget } from './counters/join.ts';
+import { type Advice, advise } from './findings.ts';
+import { isMostlyStartUp } from './idle.ts';
+import { Replay } from './replay/replay.ts';
+import type { Report, ReportBody } from './report.ts';
+import { summarizeFloors, summarizeSteps } from './summary.ts';
+import { buildTimeline } from './timeline.ts';
+import { Trace } from './trace.ts';
+import { collectiveTable, transferTable } from './transfers.ts';
+import { diagnosisWarnings } from './warnings.ts';
+import { buildWorkload } from './workload.ts';
+
+export interface TimelineOptions {
+  /** What a step takes without the profiler, to correct the savings for the profiler's load on the host. */
+  readonly stepTimeUs?: number;
+  /** The start of the name of the ranges that mark steps, where they have none of the usual names. */
+  readonly stepName?: string;
+}
+
+interface Setting {
+  readonly main: number;
+  readonly devices: readonly number[];
+  readonly deviceAt: (index: number) => IdentifiedDevice;
+  readonly joined: ((target: JoinTarget) => Evidence) | null;
+}
+
+/** The profiler slows the host, not the kernels, so a wrong unit or another step's time shows. */
+function requirePlausibleStepTime({ unprofiledUs, mean }: Report['steps']): void {
+  if (unprofiledUs === null) return;
+  if (!mean) throw new InputError('it has no steps for --step-time to correct');
+  if (!(unprofiledUs >= 0.9 * mean.computeUs && unprofiledUs <= 1.25 * mean.durationUs))
+    throw new InputError(
+      `--step-time ${duration(unprofiledUs)} does not fit: the kernels take ${duration(mean.computeUs)} a step, and the profiled step ${duration(mean.durationUs)}`,
+    );
+}
+
+export function diagnoseTimeline(
+  profile: Profile,
+  { main, devices, deviceAt, joined }: Setting,
+  options: TimelineOptions,
+): ReportBody {
+  const trace = new Trace(profile);
+  const { gpu, sms } = deviceAt(main);
+  const timeline = buildTimeline(trace, main, options.stepName);
+  const classOf = classifyOps(trace, timeline.durationUs, (index) => deviceAt(index).gpu);
+  const groups = groupKernels(trace, timeline, classOf);
+  const steps = { ...summarizeSteps(trace, timeline, groups.all, gpu), unprofiledUs: options.stepTimeUs ?? null };
+  requirePlausibleStepTime(steps);
+  const evidence = new Map<KernelGroup, Evidence>(
+    joined ? groups.all.map((group) => [group, joined({ ...group, meanUs: group.plausibleUs / group.launches })]) : [],
+  );
+
+  let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
+  if (steps.meanUs && !isMostlyStartUp(steps)) {
+    const workload = buildWorkload(trace, timeline, groups, classOf);
+    const computeCapability = sms && Number(sms.architecture.computeCapability);
+    advice = advise(
+      { ...workload, gpu, computeCapability, evidence, replay: new Replay(workload) },
+      steps.unprofiledUs,
+    );
+  }
+
+  const kernels = groups.all
+    .toSorted((a, b) => b.usInSteps - a.usInSteps || b.plausibleUs - a.plausibleUs)
+    .map((group) => {
+      const row = kernelRow(
+        group,
+        deviceAt(group.device),
+        group.device === main ? steps.count : 0,
+        advice.savingShares.get(group) ?? 0,
+      );
+      return evidence.has(group) ? withEvidence(row, evidence.get(group)!) : row;
+    });
+  return {
+    steps,
+    floors: summarizeFloors(trace, kernels, gpu),
+    findings: advice.findings,
+    combined: advice.combined,
+    kernels,
+    transfers: transferTable(trace, timeline),
+    collectives: collectiveTable(trace, timeline),
+    warnings: diagnosisWarnings(trace, timeline, deviceAt(main), devices, steps),
+  };
+}

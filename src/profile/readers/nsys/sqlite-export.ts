@@ -1,0 +1,244 @@
+// The SQLite export of Nsight Systems: kernels, copies, memsets, API calls, NVTX ranges and devices. Every table and
+// column is optional. The tables that hold the environment, the command line and the host are never opened.
+import { getOrCreate } from '../../../core/collections.ts';
+import { listed } from '../../../core/format.ts';
+import { InputError } from '../../../core/input-error.ts';
+import { ProfileBuilder } from '../../builder.ts';
+import { type Device, GpuEventKind, HostEventKind, type Profile } from '../../profile.ts';
+import { NONE } from '../../table.ts';
+import { parseInputs } from '../chrome/kineto-inputs.ts';
+import type { RandomAccess } from '../reader.ts';
+import { Database, type Row } from './database.ts';
+
+// A global id packs the process above the thread, and is too large for a double.
+const PROCESS_OF_GPU_EVENT = { process: 'globalPid / 16777216 % 16777216' };
+const PROCESS_AND_THREAD = { process: 'globalTid / 16777216 % 16777216', thread: 'globalTid % 16777216' };
+const GPU_COLUMNS = ['start', 'end', 'deviceId', 'streamId', 'correlationId'] as const;
+const NVTX_RANGE_TYPES = [59, 60, 70, 71];
+const COPY_KINDS: Readonly<Record<number, string>> = {
+  1: 'HtoD',
+  2: 'DtoH',
+  8: 'DtoD',
+  9: 'HtoH',
+  10: 'PtoP',
+  11: 'HtoD',
+  12: 'DtoH',
+  13: 'DtoD',
+};
+const MEMORY_KINDS = ['Pageable', 'Pinned', 'Device', 'Array', 'Managed', 'Device', 'Managed'];
+
+class ExportReader {
+  readonly builder = new ProfileBuilder();
+  private readonly texts = new Map<number, string>();
+  private readonly processes = new Map<number, number>();
+  private readonly threads = new Map<number, number>();
+  private originNs = Number.NaN;
+  private withoutTimes = 0;
+
+  constructor(private readonly database: Database) {
+    database.forEach('StringIds', ['id', 'value'], {}, (row) =>
+      this.texts.set(row.number('id'), row.text('value') ?? ''),
+    );
+  }
+
+  /** Sets a row's times, from the first that was seen: some exports count from 1970. */
+  private setTimes(
+    columns: { startUs: Float64Array; durationUs: Float64Array },
+    at: number,
+    row: Row<'start' | 'end'>,
+  ): void {
+    if (Number.isNaN(this.originNs)) this.originNs = row.number('start');
+    columns.startUs[at] = (row.number('start') - this.originNs) / 1000;
+    columns.durationUs[at] = (row.number('end') - row.number('start')) / 1000;
+  }
+
+  /** Correlation ids and streams are numbered within a process. */
+  private processIndex(row: Row<'process'>): number {
+    return getOrCreate(this.processes, row.number('process'), () => this.processes.size);
+  }
+
+  private addGpuEvent(
+    row: Row<(typeof GPU_COLUMNS)[number] | 'process'>,
+    kind: number,
+    name: string,
+    bytes = Number.NaN,
+    config = NONE,
+  ): void {
+    if (!(row.number('end') >= row.number('start'))) {
+      this.withoutTimes++;
+      return;
+    }
+    const { gpuEvents, strings } = this.builder;
+    const at = gpuEvents.addRow();
+    const { columns } = gpuEvents;
+    this.setTimes(columns, at, row);
+    columns.kind[at] = kind;
+    columns.name[at] = strings.intern(name);
+    columns.device[at] = row.number('deviceId');
+    columns.stream[at] = this.processIndex(row) * 2 ** 20 + (row.number('streamId') || 0);
+    columns.correlation[at] = this.processIndex(row) * 2 ** 32 + row.number('correlationId');
+    columns.bytes[at] = bytes;
+    columns.config[at] = config;
+  }
+
+  private addHostEvent(row: Row<'start' | 'end' | 'process' | 'thread'>, kind: number, name: string): number {
+    const { hostEvents, strings } = this.builder;
+    const at = hostEvents.addRow();
+    this.setTimes(hostEvents.columns, at, row);
+    hostEvents.columns.kind[at] = kind;
+    hostEvents.columns.name[at] = strings.intern(name);
+    hostEvents.columns.thread[at] = getOrCreate(
+      this.threads,
+      row.number('process') * 2 ** 24 + row.number('thread'),
+      () => this.threads.size,
+    );
+    return at;
+  }
+
+  readKernels(): void {
+    const shape = [
+      'gridX',
+      'gridY',
+      'gridZ',
+      'blockX',
+      'blockY',
+      'blockZ',
+      'registersPerThread',
+      'staticSharedMemory',
+      'dynamicSharedMemory',
+    ] as const;
+    const names = ['demangledName', 'shortName', 'mangledName'] as const;
+    this.database.forEach(
+      'CUPTI_ACTIVITY_KIND_KERNEL',
+      [...GPU_COLUMNS, ...shape, ...names],
+      PROCESS_OF_GPU_EVENT,
+      (row) => {
+        const values = shape.map((column) => row.number(column));
+        const config = this.builder.launchConfigs.indexOf(values.join(), () => {
+          const count = (value: number): number | null =>
+            Number.isInteger(value) && value >= 0 && value < 2 ** 31 ? value : null;
+          const extent = (from: number): number[] | null =>
+            values.slice(from, from + 3).every((size) => count(size)) ? values.slice(from, from + 3) : null;
+          return {
+            grid: extent(0),
+            block: extent(3),
+            registersPerThread: values[6]! < 2 ** 16 ? count(values[6]!) : null,
+            sharedBytes: count(values[7]! + values[8]!),
+          };
+        });
+        const name =
+          this.texts.get(row.number('demangledName')) ??
+          this.texts.get(row.number('shortName')) ??
+          this.texts.get(row.number('mangledName'));
+        this.addGpuEvent(row, GpuEventKind.kernel, name ?? '(unnamed)', Number.NaN, config);
+      },
+    );
+  }
+
+  readOtherGpuWork(): void {
+    const { database, builder } = this;
+    database.forEach(
+      'CUPTI_ACTIVITY_KIND_MEMCPY',
+      [...GPU_COLUMNS, 'bytes', 'copyKind', 'srcKind', 'dstKind'],
+      PROCESS_OF_GPU_EVENT,
+      (row) => {
+        const [from, to] = [row.number('srcKind'), row.number('dstKind')].map(
+          (kind) => MEMORY_KINDS[kind] ?? 'Unknown',
+        );
+        this.addGpuEvent(
+          row,
+          GpuEventKind.copy,
+          `Memcpy ${COPY_KINDS[row.number('copyKind')] ?? 'other'} (${from} -> ${to})`,
+          row.number('bytes'),
+        );
+      },
+    );
+    database.forEach('CUPTI_ACTIVITY_KIND_MEMSET', [...GPU_COLUMNS, 'bytes'], PROCESS_OF_GPU_EVENT, (row) =>
+      this.addGpuEvent(row, GpuEventKind.memset, 'Memset (Device)', row.number('bytes')),
+    );
+    const before = builder.gpuEvents.count;
+    database.forEach('CUPTI_ACTIVITY_KIND_GRAPH_TRACE', GPU_COLUMNS, PROCESS_OF_GPU_EVENT, (row) =>
+      this.addGpuEvent(row, GpuEventKind.graph, 'CUDA graph'),
+    );
+    builder.warnOf(
+      builder.gpuEvents.count - before,
+      'CUDA graph run',
+      'whole-graphs',
+      'recorded whole, without kernels. Profile with --cuda-graph-trace=node to see them.',
+    );
+    builder.warnOf(this.withoutTimes, 'GPU event', 'no-timestamp', 'with no usable times left out.');
+  }
+
+  readHostEvents(): void {
+    const { hostEvents, opInputs } = this.builder;
+    const callNames = new Map<number, string>();
+    this.database.forEach(
+      'CUPTI_ACTIVITY_KIND_RUNTIME',
+      ['start', 'end', 'correlationId', 'nameId'],
+      PROCESS_AND_THREAD,
+      (row) => {
+        if (!(row.number('end') >= row.number('start'))) return;
+        const name = getOrCreate(
+          callNames,
+          row.number('nameId'),
+          () => this.texts.get(row.number('nameId'))?.replace(/_v\d+$/, '') ?? '(unnamed)',
+        );
+        const at = this.addHostEvent(row, HostEventKind.apiCall, name);
+        hostEvents.columns.linkId[at] = this.processIndex(row) * 2 ** 32 + row.number('correlationId');
+      },
+    );
+    this.database.forEach('NVTX_EVENTS', ['start', 'end', 'eventType', 'text', 'textId'], PROCESS_AND_THREAD, (row) => {
+      if (!NVTX_RANGE_TYPES.includes(row.number('eventType')) || !(row.number('end') >= row.number('start'))) return;
+      const text = row.text('text') ?? this.texts.get(row.number('textId')) ?? '(unnamed)';
+      // PyTorch's emit_nvtx appends these to an op's name.
+      const at = this.addHostEvent(row, HostEventKind.annotation, text.split(/, (?:seq|op_id|sizes) = /, 1)[0]!);
+      const sizes = /, sizes = (\[.*?\])(?:, [a-z_]+ = |$)/.exec(text)?.[1];
+      hostEvents.columns.sequence[at] = Number(/, seq = (\d+)/.exec(text)?.[1] ?? NONE);
+      if (sizes) hostEvents.columns.inputs[at] = opInputs.indexOf(sizes, () => parseInputs(sizes, null, null, null));
+    });
+  }
+
+  devices(): Device[] {
+    const devices: Device[] = [];
+    this.database.forEach(
+      'TARGET_INFO_GPU',
+      ['id', 'name', 'smCount', 'computeMajor', 'computeMinor', 'totalMemory'],
+      {},
+      (row) => {
+        // Adapters without CUDA are listed too.
+        if (!(row.number('smCount') > 0)) return;
+        const computeCapability = row.number('computeMajor')
+          ? `${row.number('computeMajor')}.${row.number('computeMinor') || 0}`
+          : null;
+        devices.push({
+          id: row.number('id'),
+          name: row.text('name'),
+          computeCapability,
+          smCount: row.number('smCount'),
+          memoryBytes: row.number('totalMemory') || null,
+        });
+      },
+    );
+    return devices;
+  }
+}
+
+export async function readSqliteExport(file: RandomAccess): Promise<Profile> {
+  const database = await Database.open(file);
+  try {
+    if (!database.has('StringIds')) throw new InputError('it is a SQLite file, but not an export of Nsight Systems');
+    const reader = new ExportReader(database);
+    reader.readKernels();
+    reader.readOtherGpuWork();
+    reader.readHostEvents();
+    const devices = reader.devices();
+    if (database.damagedTables.size > 0)
+      reader.builder.warn(
+        'damaged-file',
+        `The file is damaged: only a part of ${listed([...database.damagedTables])} could be read.`,
+      );
+    return reader.builder.finish({ format: 'nsight-systems', vendor: 'nvidia', devices });
+  } finally {
+    database.close();
+  }
+}
