@@ -1,28 +1,32 @@
 // Real profiles against launch counts and times that were taken from them by other means.
+import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { reportSchema } from '../src/diagnose/report-schema.ts';
 import { analyzeFile } from '../src/index.ts';
-import { hasSamples, records, SAMPLES } from './support/environment.ts';
+import { hasSamples, records, SAMPLES, saved } from './support/environment.ts';
 
 const present = hasSamples();
-const samples = (present ? ['measured', 'public'] : [])
-  .flatMap((folder) =>
-    records(readFileSync(`${SAMPLES}/${folder}/files.csv`, 'utf8')).map((row) => ({
-      ...row,
-      path: `${SAMPLES}/${folder}/${row.file}`,
-    })),
-  )
-  .filter(({ file }) => /^(kineto|workloads)\/(?!jax)/.test(file));
+const samples = (present ? ['measured', 'public'] : []).flatMap((folder) =>
+  records(readFileSync(`${SAMPLES}/${folder}/files.csv`, 'utf8')).map((row) => ({
+    ...row,
+    path: `${SAMPLES}/${folder}/${row.file}`,
+  })),
+);
+
+const unpacked = (path) =>
+  path.endsWith('.xz') ? saved('unpacked', execFileSync('xz', ['-dc', path], { maxBuffer: 2 ** 30 })) : path;
 
 describe.skipIf(!present)('sample profiles', () => {
-  test('there are some', () => expect(samples.length).toBeGreaterThan(20));
+  test('there are some', () => expect(samples.length).toBeGreaterThan(50));
 
   test.each(samples)('$file', async ({ path, launches, total_us }) => {
-    const report = reportSchema.parse(await analyzeFile(path));
+    const report = reportSchema.parse(await analyzeFile(unpacked(path)));
     const total = (field) => report.kernels.reduce((sum, kernel) => sum + kernel[field], 0);
     expect(total('launches')).toBe(Number(launches));
     expect(total('totalUs') / total_us).toBeCloseTo(1, 2);
     expect(JSON.stringify(report)).not.toMatch(/NaN|undefined|Infinity/);
+    // The environment and the host, which reports and exports hold.
+    expect(JSON.stringify(report)).not.toMatch(/\b(PATH|HOME|HOSTNAME|LD_LIBRARY_PATH)=|127\.0\.0\.1/);
   });
 });

@@ -7,7 +7,14 @@ import type { KernelRecord } from '../profile/kernel-record.ts';
 import type { Profile, Warning } from '../profile/profile.ts';
 import { kernelRow } from './attribution/kernel-row.ts';
 import { type KernelKind, kernelTraits } from './attribution/names.ts';
-import { COUNTER_SPREAD, type Evidence, evidenceFrom, faultWording, withEvidence } from './counters/evidence.ts';
+import {
+  COUNTER_SPREAD,
+  type Evidence,
+  evidenceFrom,
+  faultWording,
+  isLibraryKernel,
+  withEvidence,
+} from './counters/evidence.ts';
 import { type JoinTarget, meanUsOf, recordKey } from './counters/join.ts';
 import type { Finding, Kernel, Range, Report, ReportBody, Savings } from './report.ts';
 
@@ -67,7 +74,8 @@ function judged(
 function savingRange(rows: readonly Judged[]): Range {
   const expected = sumBy(rows, ({ kernel }) => kernel.savingUs!);
   const doubtUs = COUNTER_SPREAD * (sumBy(rows, ({ kernel }) => kernel.totalUs!) - expected);
-  return { low: Math.max(0, expected - doubtUs), expected, high: expected + doubtUs };
+  const unsureUs = sumBy(rows, ({ kernel }) => (isLibraryKernel(kernel.shortName) ? kernel.savingUs! : 0));
+  return { low: Math.max(0, expected - doubtUs - unsureUs), expected, high: expected + doubtUs };
 }
 
 /** Without a timeline, the wall time that a faster kernel wins is not known. */

@@ -65,20 +65,28 @@ export function withEvidence(kernel: Kernel, { verdict, counters, build }: Evide
   };
 }
 
+/** Its user cannot edit such a kernel, only hope that other inputs select a better one. */
+export const isLibraryKernel = (shortName: string): boolean =>
+  /^(nvjet|cutlass|sm\d+_xmma|cudnn|cublas|elementwise |reduce |multi-tensor )/.test(shortName);
+
+const LONGEST_NAME = 40;
+
 /** The words of a finding about a fault, told of the kernel that gains most. */
 export function faultWording(
   fault: Fault,
-  name: string,
+  shortName: string,
   verdict: CounterVerdict,
   others: number,
 ): Pick<Finding, 'title' | 'evidence' | 'code' | 'catch'> {
-  const library = /^(nvjet|cutlass|sm\d+_xmma|cudnn|cublas|elementwise |reduce |multi-tensor )/.test(name);
-  return {
-    title: `${fault.title}: ${name}${others > 0 ? ` and ${others} more` : ''}`,
-    evidence:
-      `In ${name}, ${verdict.reason}. Without that, ${verdict.nextCeiling} limits it, at ${percent(1 - verdict.savingShare!)} of its time. ` +
-      (library ? "It is a library's kernel, so change the sizes or the layout that it is given." : fault.experiment),
-    code: library ? [] : [...fault.code],
-    catch: fault.catch,
-  };
+  const name = shortName.length > LONGEST_NAME ? `${shortName.slice(0, LONGEST_NAME - 1)}…` : shortName;
+  const title = `${fault.title}: ${name}${others > 0 ? ` and ${others} more` : ''}`;
+  const cause = `In ${name}, ${verdict.reason}. Without that, ${verdict.nextCeiling} limits it, at ${percent(1 - verdict.savingShare!)} of its time.`;
+  return isLibraryKernel(shortName)
+    ? {
+        title,
+        evidence: `${cause} It is a library's kernel, so change the sizes or the layout that it is given.`,
+        code: [],
+        catch: 'The library may have no better kernel for this work.',
+      }
+    : { title, evidence: `${cause} ${fault.experiment}`, code: [...fault.code], catch: fault.catch };
 }

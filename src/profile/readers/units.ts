@@ -5,7 +5,7 @@ const PREFIXES: Readonly<Record<string, number>> = { K: 1e3, M: 1e6, G: 1e9, T: 
 
 /** NaN for what is no unit of time. */
 export function nanosecondsPer(unit: string): number {
-  const prefix = /^([nuµμm]?)s(?:ec(?:ond)?s?)?$/.exec(unit.trim())?.[1];
+  const prefix = /^([nuµμm]?)s(?:ec(?:ond)?s?)?$/.exec(unit.trim().toLowerCase())?.[1];
   return prefix === undefined ? Number.NaN : NANOSECONDS[prefix]!;
 }
 

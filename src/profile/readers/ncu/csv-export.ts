@@ -72,7 +72,7 @@ function readRaw({ header, rows }: CsvTable, metrics: PrintedMetrics, builder: P
   let cut = 0;
   const results = rows.flatMap(({ cells }) => {
     const isNamed = Boolean(cell(cells, ...NAME_COLUMNS));
-    if (!isNamed && !cells[0] && cells.length > header.length / 2) units = [...cells];
+    if (!isNamed && !cell(cells, 'id') && cells.length > header.length / 2) units = [...cells];
     // A line of program output has no cells to speak of, and a row cut short lacks its last.
     if (!isNamed || cells.length < 3) return [];
     if (cells.length < header.length) cut++;

@@ -46,9 +46,10 @@ export class PrintedMetrics {
   private readonly cells: { result: NcuResult; name: string; unit: string; text: string }[] = [];
 
   add(result: NcuResult, label: string, unit: string, value: string): void {
-    const name = label === 'Memory Throughput' && unit.includes('byte') ? DRAM_RATE : label.replace(/ \[%\]$/, '');
+    const spelt = label === 'Memory Throughput' && unit.includes('byte') ? DRAM_RATE : label.replace(/ \[%\]$/, '');
+    const name = [spelt, spelt.toLowerCase()].find(isWantedMetric);
     // The GUI appends a count of instances in braces.
-    if (isWantedMetric(name)) this.cells.push({ result, name, unit, text: value.replace(/\s*\{.*\}$/, '') });
+    if (name) this.cells.push({ result, name, unit, text: value.replace(/\s*\{.*\}$/, '') });
   }
 
   parse(): void {

@@ -29,7 +29,7 @@ export function createTextReader(source: ByteSource): Reader {
       chunks.push(new Uint8Array(chunk));
     },
     async finish(): Promise<Profile> {
-      const text = decodeText(concatBytes(chunks)).replace(COLOUR_CODE, '');
+      const text = decodeText(concatBytes(chunks)).replace(COLOUR_CODE, '').replaceAll('\u00a0', ' ');
       for (const read of TEXT_READERS) {
         const profile = await read(text, source);
         if (profile) return profile;

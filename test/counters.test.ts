@@ -1,0 +1,105 @@
+// Kernels with a planted fault, each with a mended twin that was timed on an H100.
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { analyzeFile, diffReports } from '../src/index.ts';
+import { hasSamples, records, SAMPLES, saved, warpsight } from './support/environment.ts';
+import { findingFor, TraceBuilder } from './support/trace-builder.ts';
+
+const folder = `${SAMPLES}/measured/counters`;
+const named = (report, name) => report.kernels.find((kernel) => kernel.name.split('(')[0] === name);
+const verdicts = ({ kernels }) => kernels.map((kernel) => `${kernel.bottleneck} ${kernel.occupancyVerdict}`).sort();
+
+describe.skipIf(!hasSamples())('counters', () => {
+  const reports = {};
+  beforeAll(async () => {
+    for (const set of ['planted', 'library'])
+      reports[set] = await analyzeFile(
+        saved(set, execFileSync('xz', ['-dc', `${folder}/${set}.ncu-rep.xz`], { maxBuffer: 2 ** 30 })),
+      );
+  }, 60_000);
+
+  test('each planted fault is named, and its saving is near what its twin won', () => {
+    const rows = records(readFileSync(`${SAMPLES}/measured/counters.csv`, 'utf8'));
+    expect(rows.length).toBeGreaterThan(18);
+    for (const row of rows.filter(({ bottleneck }) => bottleneck)) {
+      const kernel = named(reports.planted, row.kernel);
+      expect(row.bottleneck.split('|'), row.kernel).toContain(kernel.bottleneck);
+      expect(row.occupancy_verdict.split('|'), row.kernel).toContain(kernel.occupancyVerdict);
+      const twin = rows.find((other) => other.kernel === row.fixed_twin);
+      if (twin) expect(Math.abs(kernel.savingUs / kernel.totalUs - 1 + twin.time_us / row.time_us)).toBeLessThan(0.06);
+    }
+  });
+
+  test.each(['planted', 'library'].flatMap((set) => ['raw.csv', 'details.csv', 'txt'].map((form) => [set, form])))(
+    '%s.%s gives the verdicts of the report file',
+    async (set, form) =>
+      expect(verdicts(await analyzeFile(`${folder}/${set}.${form}.gz`))).toEqual(verdicts(reports[set])),
+  );
+
+  test("a library's kernels are not told to raise occupancy, and no saving is promised for them", () => {
+    expect(reports.library.kernels.map((kernel) => kernel.occupancyVerdict)).not.toContain('lever');
+    expect(reports.library.findings.map((finding) => finding.gpuSavingUs.low)).toEqual([0, 0]);
+  });
+
+  test('the basic set names the command for the rest', async () => {
+    const { warnings } = await analyzeFile(`${folder}/basic-set-stdout.csv.gz`);
+    expect(warnings.map(({ message }) => message).join()).toContain('ncu --set full');
+  });
+
+  test('a trace is joined with counters and a log by name, launch and time', async () => {
+    const launch = { blocks: 65536, threads: 256, registers: 18 };
+    const trace = new TraceBuilder().step((step) => {
+      step.kernel('poly_double_literals', 558, launch);
+      step.kernel('poly_double_literals', 30, { ...launch, blocks: 4096 });
+    });
+    const report = await analyzeFile([
+      saved('trace.json', trace.text()),
+      `${folder}/planted.raw.csv.gz`,
+      `${folder}/planted.ptxas.log`,
+    ]);
+    expect(report.kernels.map(({ bottleneck, counters }) => [bottleneck === 'fp64', counters !== null])).toEqual([
+      [true, true],
+      [false, false],
+    ]);
+    expect(report.kernels[0].build.registersPerThread).toBe(18);
+    // Its twin took 71 us.
+    expect(findingFor(report, 'avoid-fp64').stepSavingUs.expected / (558 - 71)).toBeCloseTo(1, 1);
+  });
+
+  test('diff matches the kernels of two exports that spell names differently', async () => {
+    const diff = diffReports(reports.library, await analyzeFile(`${folder}/library.raw.csv.gz`));
+    expect(JSON.stringify(diff)).not.toMatch(/"(new|gone|faster|slower)"/);
+  });
+});
+
+describe('--fail-on spills', () => {
+  const log = (bytes) =>
+    saved(
+      `build-${bytes}.log`,
+      `[1/2] Building CUDA object
+ptxas info    : Compiling entry function '_Z5scaleILi4EEvPf' for 'sm_90'
+ptxas info    : Function properties for _Z5scaleILi4EEvPf
+    ${bytes} bytes stack frame, ${bytes} bytes spill stores, ${bytes} bytes spill loads
+ptxas info    : Used 128 registers, 1024 bytes smem
+`,
+    );
+
+  test('fails a build that spills and passes one that does not', () => {
+    expect(warpsight('analyze', log(24), '--fail-on', 'spills').status).toBe(1);
+    const clean = warpsight('analyze', log(0), '--fail-on', 'spills', '--json');
+    expect(clean.status).toBe(0);
+    expect(clean.json().kernels[0].name).toBe('scale<4>(float*)');
+  });
+
+  test('is refused where it could not fail', () => {
+    const usage = saved('usage.txt', 'arch = sm_90\n Function scale:\n  REG:64 STACK:128 SHARED:0 LOCAL:0\n');
+    expect(warpsight('analyze', usage, '--fail-on', 'spills').status).toBe(2);
+  });
+});
+
+test('an Nsight Systems report that cannot be converted gives the command, safely quoted', () => {
+  const { status, stderr } = warpsight('analyze', saved('my $run.nsys-rep', 'NVIDIA Tegra Profiler Report 2025'));
+  expect(status).toBe(2);
+  expect(stderr).toMatch(/nsys export --type sqlite '\S+\/my \$run\.nsys-rep'/);
+});
