@@ -32,6 +32,12 @@ export function floorOf(gpu: Gpu, work: Work): Floor {
   return { us: memoryUs, bound: fitsL2 ? 'cache-bandwidth' : 'memory-bandwidth' };
 }
 
+/** What the work's bytes take through device memory at its peak, where the floor is below that by counting on L2. */
+export function uncachedTransferUs(gpu: Gpu, work: Work): number | null {
+  const memoryUs = transferUs(work.bytes, gpu.memoryGbPerSecond);
+  return memoryUs > floorOf(gpu, work).us ? memoryUs : null;
+}
+
 // Measured on an H100: large elementwise kernels move 3.0 to 3.1 TB/s of the datasheet's 3.35.
 const STREAMING_EFFICIENCY = 0.91;
 const KERNEL_FIXED_US = 1.5;

@@ -34,6 +34,13 @@ function errorText({ measuredError: error, gpu }: Plan): string {
     : `none was measured on ${gpu} for this kind of product`;
 }
 
+function floorText({ floorUs, floorBound, uncachedTransferUs }: Plan): string {
+  const floor = `${duration(floorUs)}, set by ${floorBound.replace('-', ' ')}`;
+  return uncachedTransferUs === null
+    ? floor
+    : `${floor}, if the operands are already in L2; through device memory their bytes take ${duration(uncachedTransferUs)} at its peak`;
+}
+
 function tilingLines(tiling: Tiling, screen: Terminal): string[] {
   const { cluster, bytes, partsUs } = tiling;
   const parts = [
@@ -86,9 +93,9 @@ export function planText(plan: Plan, nearby: readonly NearbySize[], screen: Term
     [
       [
         'cuBLAS',
-        `${duration(plan.predictedUs)}, ${digits(plan.tflopPerSecond)} TFLOP/s, bound by ${BOUNDS[plan.bound]}`,
+        `${duration(plan.predictedUs)} with cold operands, ${digits(plan.tflopPerSecond)} TFLOP/s, bound by ${BOUNDS[plan.bound]}`,
       ],
-      ['Floor', `${duration(plan.floorUs)}, set by ${plan.floorBound.replace('-', ' ')}`],
+      ['Floor', floorText(plan)],
       ['Error', errorText(plan)],
       ['Note', plan.warnings.join(' ')],
     ],
@@ -134,5 +141,7 @@ export function planTable(plans: readonly Plan[], screen: Terminal): string[] {
     { heading: '', cell: (plan) => '█'.repeat(Math.round((BAR_WIDTH * plan.tflopPerSecond) / fastest)) },
   ];
   const notes = new Set(plans.flatMap((plan) => [`Error: ${errorText(plan)}.`, ...plan.warnings]));
+  if (plans.some((plan) => plan.uncachedTransferUs !== null))
+    notes.add('Times are for cold operands. A floor takes the operands to be in L2 already, where they fit.');
   return [...table(plans, columns, screen), '', ...[...notes].flatMap((note) => wrapped(note, screen))];
 }

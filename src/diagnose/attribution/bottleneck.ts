@@ -19,6 +19,8 @@ export interface TimedKernel extends Achieved {
   readonly meanUs: number;
   readonly launch: Launch | null;
   readonly isCommunication: boolean;
+  /** Whether its floor is below what device memory allows, since its data would fit in L2. */
+  readonly floorCountsOnL2: boolean;
 }
 
 // An empty kernel takes 1 to 2 us, so below this most of the time is starting and draining.
@@ -33,10 +35,15 @@ export function bottleneckFromTiming({
   isCommunication,
   bandwidthShare,
   computeShare,
+  floorCountsOnL2,
 }: TimedKernel): Verdict {
   if (isCommunication)
     return { bottleneck: 'communication', reason: 'a collective: its time includes waiting for the other ranks' };
   const [bandwidth, compute] = [bandwidthShare ?? 0, computeShare ?? 0];
+  // Without this the floor's share and the bandwidth's seem to contradict each other.
+  const assumption = floorCountsOnL2
+    ? ' if its data comes from device memory; the floor is lower because it takes the data to be in L2, where it would fit'
+    : '';
   const nearestCeiling: Verdict =
     compute >= bandwidth
       ? { bottleneck: 'compute', reason: `it reaches ${percent(compute)} of peak arithmetic` }
@@ -45,7 +52,7 @@ export function bottleneckFromTiming({
             bottleneck: 'cache-bandwidth',
             reason: `it moves ${digits(bandwidth)} times what device memory can, so L2 serves it`,
           }
-        : { bottleneck: 'memory-bandwidth', reason: `it reaches ${percent(bandwidth)} of peak bandwidth` };
+        : { bottleneck: 'memory-bandwidth', reason: `it reaches ${percent(bandwidth)} of peak bandwidth${assumption}` };
 
   if (compute >= NEAR_COMPUTE_CEILING || bandwidth >= NEAR_BANDWIDTH_CEILING) return nearestCeiling;
   if (meanUs < SHORT_KERNEL_US)

@@ -2,7 +2,7 @@ import { rankedKeys } from '../../core/collections.ts';
 import type { IdentifiedDevice } from '../../hardware/lookup.ts';
 import { type Launch, modelLaunch } from '../../model/launch.ts';
 import { adviseOnOccupancy, type OccupancyAdvice } from '../../model/occupancy-verdict.ts';
-import { arithmeticUs, transferUs } from '../../model/roofline.ts';
+import { arithmeticUs, transferUs, uncachedTransferUs } from '../../model/roofline.ts';
 import type { LaunchConfig } from '../../profile/profile.ts';
 import type { Kernel } from '../report.ts';
 import { bottleneckFromTiming, type TimedKernel } from './bottleneck.ts';
@@ -64,6 +64,7 @@ export function kernelRow(
     isCommunication: group.isCommunication,
     bandwidthShare: gpu && bytes ? transferUs(bytes, gpu.memoryGbPerSecond) / plausibleUs : null,
     computeShare: gpu && cost && flops ? arithmeticUs(gpu, flops, cost.numberType) / plausibleUs : null,
+    floorCountsOnL2: Boolean(gpu && cost && uncachedTransferUs(gpu, cost) !== null),
     tiled: isMatrixKind(traits.kind),
   };
   const { bottleneck, reason } = bottleneckFromTiming(timed);

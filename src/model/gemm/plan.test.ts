@@ -133,3 +133,11 @@ test('the command sweeps, compares cards and reads tables', () => {
     { m: 8, dtype: 'bf16' },
   ]);
 });
+
+test('a floor that counts on L2 says so, beside what device memory allows', () => {
+  // 32 MiB of weights at the datasheet's 3.35 TB/s.
+  expect(plan(1, 4096, 4096).uncachedTransferUs).toBeCloseTo(10.02, 1);
+  expect([plan(1, 28_672, 4096).uncachedTransferUs, plan(2048, 2048, 2048).uncachedTransferUs]).toEqual([null, null]);
+  const { stdout } = warpsight('gemm', 'plan', '1x4096x4096', '--gpu', 'h100');
+  expect(stdout).toMatch(/cuBLAS .* cold operands.*\n +Floor .* already in L2/);
+});

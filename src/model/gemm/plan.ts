@@ -4,7 +4,7 @@ import { InputError, requireInteger } from '../../core/input-error.ts';
 import { sum } from '../../core/numbers.ts';
 import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
-import { type Floor, floorOf } from '../roofline.ts';
+import { type Floor, floorOf, uncachedTransferUs } from '../roofline.ts';
 import { constantsFor, type MeasuredError, measuredError } from './constants.ts';
 import { CostModel } from './cost.ts';
 import { makeTile, misfit, type Tile, type TileChoice } from './designs.ts';
@@ -37,6 +37,8 @@ export interface Plan extends GemmProblem {
   readonly bound: GemmBound;
   readonly floorUs: number;
   readonly floorBound: Floor['bound'];
+  /** What its bytes take through device memory at its peak. Null unless the floor is lower, by counting on L2. */
+  readonly uncachedTransferUs: number | null;
   readonly tiling: Tiling;
   readonly reasons: readonly string[];
   readonly runnersUp: readonly RivalTiling[];
@@ -126,6 +128,7 @@ export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
     bound: tiling.bound,
     floorUs: floor.us,
     floorBound: floor.bound,
+    uncachedTransferUs: uncachedTransferUs(gpu, work),
     tiling,
     reasons: reasonsFor(gpu, problem, tiling),
     runnersUp: others.map(rival),
