@@ -141,3 +141,20 @@ test('a floor that counts on L2 says so, beside what device memory allows', () =
   const { stdout } = warpsight('gemm', 'plan', '1x4096x4096', '--gpu', 'h100');
   expect(stdout).toMatch(/cuBLAS .* cold operands.*\n +Floor .* already in L2/);
 });
+
+test.each([
+  [[549, 4096, 4096, { groups: [512, 0, 37] }], 'compute', /^Arithmetic sets the pace/],
+  [[4096, 50_257, 768], 'sm-loads', /^Each SM's loads set the pace/],
+  [[4, 28_672, 4096], 'memory-bandwidth', /device memory sets the pace/],
+])('the reasons for %j name the bound of the headline', (request, bound, reason) => {
+  const result = plan(...request);
+  expect(result.bound).toBe(bound);
+  expect(result.reasons.filter((each) => /the pace/.test(each))).toEqual([expect.stringMatching(reason)]);
+});
+
+test('grouping is argued for only where it beats the loop', () => {
+  const [few, many] = [[512, 0, 37], Array(61).fill(9)].map((groups) => plan(549, 4096, 4096, { groups }));
+  expect(plan(512, 4096, 4096).predictedUs + plan(37, 4096, 4096).predictedUs).toBeLessThan(few.predictedUs);
+  expect(few.reasons.join()).toContain('slower than a loop');
+  expect(many.reasons.join()).toContain('Grouping wins');
+});

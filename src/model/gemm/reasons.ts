@@ -12,25 +12,51 @@ const NOTABLE_WASTE = 0.1;
 
 const tileName = ({ blockTile }: Tiling): string => dimensions(blockTile.slice(0, 2));
 
+/** What the headline's bound means for the choice of tile. */
+function limitOf({ bound, stages, partsUs }: Tiling): string {
+  switch (bound) {
+    case 'compute':
+      return 'Arithmetic sets the pace: the tile weighs reuse of each loaded value against padding and idle SMs.';
+    case 'memory-bandwidth':
+      return 'Streaming the operands from device memory sets the pace: the tile is chosen to keep that busy.';
+    case 'l2-bandwidth':
+      return 'L2 sets the pace, since every tile reads its rows and columns from there again.';
+    case 'sm-loads':
+      return "Each SM's loads set the pace: a step's operands take longer to fetch than to multiply.";
+    case 'shared-memory':
+      return "Shared memory sets the pace: a step's operands take longer to read from it than to multiply.";
+    case 'latency':
+      return `Load latency sets the pace, with only ${counted(stages, 'stage')} to cover it.`;
+    case 'epilogue':
+      return 'Storing the output sets the pace: K is too short for the main loop to outweigh it.';
+    case 'launch':
+      return `It is so small that launching and draining take ${duration(partsUs.launch + partsUs.splitReduction)} of it. Only fewer, larger products help.`;
+  }
+}
+
+/** The roofline describes an ideal kernel, so it only explains a bound that it agrees with. */
 function regime(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string {
+  if (tiling.bound === 'launch') return limitOf(tiling);
   const { flops, bytes } = gemmWork(problem);
   const [intensity, ridge] = [flops / bytes, (1e3 * peakTflops(gpu, problem.dtype)) / gpu.memoryGbPerSecond];
   const ratio = `It does ${digits(intensity)} FLOP for each byte, and the card can do ${digits(ridge)}`;
-  if (tiling.bound === 'launch')
-    return `It is so small that launching and draining take ${duration(tiling.partsUs.launch)} of it. Only fewer, larger products help.`;
-  return intensity >= ridge
-    ? `${ratio}, so arithmetic is the ceiling: the tile is as large as still fills the SMs, to reuse each loaded value most.`
-    : `${ratio}, so streaming the operands is the ceiling: the tile is chosen to keep many SMs loading, not for reuse.`;
+  const [ideal, ceiling] = intensity >= ridge ? ['compute', 'arithmetic'] : ['memory-bandwidth', 'device memory'];
+  if (tiling.bound === ideal) return `${ratio}. ${limitOf(tiling)}`;
+  return `${limitOf(tiling)} ${ratio}, so an ideal kernel would meet the limit of ${ceiling} first; this one does not.`;
 }
 
-function groupReason(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string | false {
+function groupReason(gpu: Gpu, problem: GemmProblem, { predictedUs, partsUs }: Tiling): string | false {
   const { groups, ...alone } = problem;
   if (!groups) return false;
   const filled = groups.filter((rows) => rows > 0);
   const loopUs = sumBy(filled, (m) => predictGemmUs(gpu, { ...alone, m }));
+  const times = `As a loop of separate products they take ${duration(loopUs)} on the GPU, against ${duration(predictedUs)}`;
+  const experts = counted(filled.length, 'expert');
+  if (loopUs >= TIE * predictedUs)
+    return `Grouping wins: one persistent launch deals the tiles of ${experts} to all SMs. ${times}.`;
   return (
-    `One persistent launch deals the tiles of ${counted(filled.length, 'expert')} to all SMs. As a loop of separate products, ` +
-    `each with its own launch and too few tiles to fill the card, they take ${duration(loopUs)} on the GPU, against ${duration(tiling.predictedUs)}.`
+    `Grouping ${experts} ${predictedUs >= TIE * loopUs ? 'is slower than a loop' : 'wins nothing'}: the grouped launch alone costs ${duration(partsUs.launch)}. ` +
+    `${times}; the host's time to issue them is not counted.`
   );
 }
 
