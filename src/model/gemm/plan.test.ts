@@ -158,3 +158,10 @@ test('grouping is argued for only where it beats the loop', () => {
   expect(few.reasons.join()).toContain('slower than a loop');
   expect(many.reasons.join()).toContain('Grouping wins');
 });
+
+test('the lost block is named even where another tile wins', () => {
+  // 8 stages of 16 KiB fit once in an A100's 164 KiB.
+  const { tiling, ownTiling } = plan(4096, 4096, 4096, { tile: [128, 128, 32], stages: 8 }, a100);
+  expect(tiling.blockTile).not.toEqual(ownTiling.blockTile);
+  expect(ownTiling.whySlower).toMatch(/^its 8 stages leave room for 1 resident block instead of 2/);
+});

@@ -17,7 +17,7 @@ import {
   productKind,
   VECTOR_BYTES,
 } from './problem.ts';
-import { reasonsFor, whySlower } from './reasons.ts';
+import { reasonsFor, whyOwnSlower, whySlower } from './reasons.ts';
 import { bestForTile, searchTilings } from './search.ts';
 import { describeTiling, type GemmBound, type Tiling } from './tiling.ts';
 
@@ -95,6 +95,19 @@ function ownTile({ architecture }: Gpu, problem: GemmProblem, best: Tile, { tile
   );
 }
 
+function priceOwnTile(model: CostModel, tile: Tile, winner: Tiling): RivalTiling {
+  const { gpu, problem } = model;
+  const priced = (each: Tile): Tiling => describeTiling(gpu, problem, bestForTile(model, each)!);
+  const shallower = Array.from({ length: tile.stages - 1 }, (_, index) =>
+    makeTile(gpu.architecture, tile.design, problem.dtype, { m: tile.m, n: tile.n, k: tile.k, stages: index + 1 }),
+  )
+    .filter(({ resident }) => resident > tile.resident)
+    .map(priced)
+    .sort((a, b) => a.predictedUs - b.predictedUs);
+  const own = priced(tile);
+  return { ...own, whySlower: whyOwnSlower(own, shallower[0] ?? null, winner) };
+}
+
 function warningsFor(gpu: Gpu, problem: GemmProblem): string[] {
   const gigabytes = gemmWork(problem).bytes / 2 ** 30;
   const isNarrow = problem.dtype === 'fp8' || problem.dtype === 'int8';
@@ -132,7 +145,7 @@ export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
     tiling,
     reasons: reasonsFor(gpu, problem, tiling),
     runnersUp: others.map(rival),
-    ownTiling: hasOwn ? rival(bestForTile(model, ownTile(gpu, problem, best!.schedule.tile, request))!) : null,
+    ownTiling: hasOwn ? priceOwnTile(model, ownTile(gpu, problem, best!.schedule.tile, request), tiling) : null,
     measuredError: measuredError(gpu, productKind(problem)),
     warnings: warningsFor(gpu, problem),
   };

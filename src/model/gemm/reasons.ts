@@ -70,12 +70,14 @@ function alignmentReason(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string
   );
 }
 
+const fewerResident = (deep: Tiling, shallow: Tiling): string =>
+  `its ${deep.stages} stages leave room for ${counted(deep.residentBlocks, 'resident block')} instead of ${shallow.residentBlocks}, so less hides each block's start and stores`;
+
 /** The clearest way in which `loser` is worse than `winner`; null where it is about as fast, or faster. */
 export function whySlower(loser: Tiling, winner: Tiling): string | null {
   if (loser.predictedUs < TIE * winner.predictedUs) return null;
   const sameTile = tileName(loser) === tileName(winner);
-  if (sameTile && loser.residentBlocks < winner.residentBlocks)
-    return `its ${loser.stages} stages leave room for ${counted(loser.residentBlocks, 'resident block')} instead of ${winner.residentBlocks}, so less hides each block's start and stores`;
+  if (sameTile && loser.residentBlocks < winner.residentBlocks) return fewerResident(loser, winner);
   if (loser.bound === 'latency' || (sameTile && loser.stages < winner.stages))
     return `${counted(loser.stages, 'stage')} of this size do not cover the latency of a load`;
   const excess = (field: 'idleWaste' | 'edgeWaste'): number => (1 - winner[field]) / (1 - loser[field]) - 1;
@@ -99,6 +101,17 @@ export function whySlower(loser: Tiling, winner: Tiling): string | null {
   return traffic > 1.005
     ? `it reuses less, moving ${percent(traffic - 1)} more through shared memory`
     : 'its last tiles leave more to load and store at the end';
+}
+
+/** The winner may have another tile, so the cost of depth shows only against `shallower`: the same tile with fewer stages. */
+export function whyOwnSlower(own: Tiling, shallower: Tiling | null, winner: Tiling): string | null {
+  const againstWinner = whySlower(own, winner);
+  if (!againstWinner || !shallower || own.predictedUs < TIE * shallower.predictedUs) return againstWinner;
+  const rest = whySlower(shallower, winner);
+  return (
+    `${fewerResident(own, shallower)}. With ${counted(shallower.stages, 'stage')} it takes ${duration(shallower.predictedUs)}` +
+    (rest ? `, still behind since ${rest}` : '')
+  );
 }
 
 export function reasonsFor(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string[] {
