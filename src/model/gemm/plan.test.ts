@@ -77,6 +77,7 @@ test('a deeper pipeline can lose by leaving fewer blocks resident', () => {
 
 test.each([
   [{ dtype: 'fp8' }, a100, /has no fp8/],
+  [{}, findGpu('t4'), /has no bf16 peak; choose fp16, .* peakTflops/],
   [{ tile: [128, 256], stages: 9 }, h100, /bytes of shared memory/],
   [{ tile: [256, 256] }, h100, /registers/],
   [{ tile: [40, 40] }, h100, /multiple of 64/],

@@ -62,7 +62,10 @@ function checkedProblem(
   if (!LAYOUTS.includes(layout)) throw new InputError(`the layout must be ${listed(LAYOUTS, 'or')}, not "${layout}"`);
   if (!gpu.peakTflops[dtype])
     throw new InputError(
-      `${gpu.name} has no ${dtype}; it has ${listed(GEMM_TYPES.filter((type) => gpu.peakTflops[type]))}`,
+      `${gpu.name} has no ${dtype} peak; choose ${listed(
+        GEMM_TYPES.filter((type) => gpu.peakTflops[type]),
+        'or',
+      )} as the dtype, or list ${dtype} under peakTflops in a GPU file if the card has it`,
     );
   if (!groups) return { m, n, k, batch, dtype, layout };
   requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
