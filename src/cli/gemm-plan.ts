@@ -9,6 +9,7 @@ import { gemmShape, jsonOption, sizes, wholeNumber } from './arguments.ts';
 import { printResult } from './output.ts';
 
 const MOST_SWEEP_POINTS = 5000;
+const MOST_EVEN_STEPS = 32;
 const TYPE_ALIASES: Readonly<Record<string, GemmType>> = {
   bfloat16: 'bf16',
   float16: 'fp16',
@@ -22,16 +23,19 @@ interface Sweep {
   readonly values: readonly number[];
 }
 
+/** A range too narrow to double takes even steps. A power of two keeps the first size's alignment. */
+function defaultStep(from: number, to: number): number | undefined {
+  return to >= 2 * from ? undefined : 2 ** Math.ceil(Math.log2(Math.max(1, (to - from) / MOST_EVEN_STEPS)));
+}
+
 function sweep(text: string): Sweep {
   const [, name, from, to, step] = /^(m|n|k|batch)=(\d{1,10}):(\d{1,10})(?::(\d{1,10}))?$/i.exec(text) ?? [];
   if (!name)
     throw new InvalidArgumentError('It must look like n=1024:8192:256, or n=1024:8192 to double at each step.');
+  const [first, last] = [Number(from), Number(to)];
+  const evenStep = step === undefined ? defaultStep(first, last) : Number(step);
   const values: number[] = [];
-  for (
-    let value = Number(from);
-    value <= Number(to) && values.length <= MOST_SWEEP_POINTS;
-    value += Number(step ?? value)
-  )
+  for (let value = first; value <= last && values.length <= MOST_SWEEP_POINTS; value += evenStep ?? value)
     values.push(value);
   if (values.length === 0 || values.length > MOST_SWEEP_POINTS)
     throw new InvalidArgumentError(`It must rise, in at most ${MOST_SWEEP_POINTS} steps.`);

@@ -166,3 +166,11 @@ test('the lost block is named even where another tile wins', () => {
   expect(tiling.blockTile).not.toEqual(ownTiling.blockTile);
   expect(ownTiling.whySlower).toMatch(/^its 8 stages leave room for 1 resident block instead of 2/);
 });
+
+test.each([
+  ['n=4090:4100', [4090, 4091, 4092, 4093, 4094, 4095, 4096, 4097, 4098, 4099, 4100]],
+  ['n=4096:6144', Array.from({ length: 33 }, (_, index) => 4096 + 64 * index)],
+])('a sweep too narrow to double, %s, takes even steps', (range, sizes) => {
+  const plans = warpsight('gemm', 'plan', '64x64x64', '--gpu', 'h100', '--sweep', range, '--json').json();
+  expect(plans.map(({ n }) => n)).toEqual(sizes);
+});
