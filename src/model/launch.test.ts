@@ -130,7 +130,7 @@ const blockArbitrary = fc.tuple(
 test('the suggested cuts fit one more block, and anything less does not', () => {
   fc.assert(
     fc.property(blockArbitrary, ([threads, registers, shared]) => {
-      const { residentBlocks, oneMoreBlock: cut } = launch(h100, null, threads, registers, shared);
+      const { residentBlocks, residentWarps, oneMoreBlock: cut } = launch(h100, null, threads, registers, shared);
       const fitsMore = (...block) => launch(h100, null, ...block).residentBlocks > residentBlocks;
       const [newRegisters, newShared] = [cut.registersPerThread ?? registers, cut.sharedBytes ?? shared];
       if (cut.registersPerThread !== null || cut.sharedBytes !== null)
@@ -138,11 +138,26 @@ test('the suggested cuts fit one more block, and anything less does not', () => 
       if (cut.registersPerThread !== null) expect(fitsMore(threads, newRegisters + 1, newShared)).toBe(false);
       if (cut.sharedBytes !== null) expect(fitsMore(threads, newRegisters, newShared + 1)).toBe(false);
       if (cut.threadsPerBlock)
-        expect([0, 32].map((more) => fitsMore(cut.threadsPerBlock + more, registers, shared))).toEqual([true, false]);
+        expect(
+          [0, 32].map(
+            (more) => launch(h100, null, cut.threadsPerBlock + more, registers, shared).residentWarps > residentWarps,
+          ),
+        ).toEqual([true, false]);
     }),
     { seed: 1, numRuns: 500 },
   );
 });
+
+// 65,536 registers hold 32 warps of 64 registers in any block size, and 48 warps of 40.
+test.each([
+  [256, 64, null],
+  [1024, 32, null],
+  [1024, 40, 768],
+])(
+  'a block smaller than %i threads of %i registers is suggested only if it adds warps',
+  (threads, registers, smaller) =>
+    expect(launch(h100, null, threads, registers, 0).oneMoreBlock.threadsPerBlock).toBe(smaller),
+);
 
 // Threads and shared KiB for each SM, from the CUDA programming guide.
 const DEVICES = {

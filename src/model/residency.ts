@@ -83,7 +83,7 @@ export interface OneMoreBlock {
   /** Both must be made where both are given; null where that resource need not change or cannot help. */
   readonly registersPerThread: number | null;
   readonly sharedBytes: number | null;
-  /** The alternative: a smaller block with the same registers a thread and the same shared memory. */
+  /** The alternative: the largest smaller block that adds resident warps, with the same registers a thread and shared memory. */
   readonly threadsPerBlock: number | null;
 }
 
@@ -98,16 +98,35 @@ function largestPassing(least: number, most: number, passes: (value: number) => 
   return low;
 }
 
-export function oneMoreBlock(architecture: Architecture, block: BlockResources): OneMoreBlock {
-  const wanted = residentBlocks(architecture, block) + 1;
+/** The most registers and shared memory with which `wanted` blocks fit; null as in `OneMoreBlock`. */
+export function cutsToFit(
+  architecture: Architecture,
+  block: BlockResources,
+  wanted: number,
+): Omit<OneMoreBlock, 'threadsPerBlock'> {
   const fits = (change: Partial<BlockResources>): boolean =>
     residentBlocks(architecture, { ...block, ...change }) >= wanted;
   const registers = largestPassing(1, block.registersPerThread, (n) => fits({ registersPerThread: n, sharedBytes: 0 }));
   const shared = largestPassing(0, block.sharedBytes, (n) => fits({ sharedBytes: n, registersPerThread: 1 }));
-  const warps = largestPassing(1, warpsIn(block.threads) - 1, (n) => fits({ threads: n * WARP_THREADS }));
   return {
     registersPerThread: registers === block.registersPerThread ? null : registers,
     sharedBytes: shared === block.sharedBytes ? null : shared,
-    threadsPerBlock: warps && warps * WARP_THREADS,
+  };
+}
+
+/** More blocks of a smaller size can hold fewer warps in all, so the count of warps decides. */
+function smallerBlockThreads(architecture: Architecture, block: BlockResources, residentWarps: number): number | null {
+  for (let warps = Math.min(warpsIn(block.threads) - 1, architecture.maxWarpsPerSm); warps > 0; warps--) {
+    const threads = warps * WARP_THREADS;
+    if (warps * residentBlocks(architecture, { ...block, threads }) > residentWarps) return threads;
+  }
+  return null;
+}
+
+export function oneMoreBlock(architecture: Architecture, block: BlockResources): OneMoreBlock {
+  const resident = residentBlocks(architecture, block);
+  return {
+    ...cutsToFit(architecture, block, resident + 1),
+    threadsPerBlock: smallerBlockThreads(architecture, block, resident * warpsIn(block.threads)),
   };
 }

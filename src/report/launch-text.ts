@@ -3,21 +3,26 @@ import { product } from '../core/numbers.ts';
 import { SHARED_BYTES_WITHOUT_OPT_IN } from '../hardware/architectures.ts';
 import type { Launch } from '../model/launch.ts';
 import { limiterWords } from '../model/occupancy-verdict.ts';
+import { warpsIn } from '../model/residency.ts';
 import { type Fact, ifKnown, type Terminal, table } from './terminal.ts';
 
-function oneMoreBlockText({ oneMoreBlock, block, residentBlocks, residentWarps }: Launch): string {
+function oneMoreBlockText({ oneMoreBlock, block, occupancy, residentWarps }: Launch): string {
+  if (occupancy === 1) return "none would help: the SM's warp slots are full";
   const { registersPerThread, sharedBytes, threadsPerBlock } = oneMoreBlock;
   const cuts = [
     ifKnown(registersPerThread, (count) => `${count} registers a thread`),
     ifKnown(sharedBytes, (bytes) => `${whole(bytes)} bytes of shared memory`),
   ].filter((cut) => cut !== null);
-  const warps = (threads: number): string =>
-    `${(residentBlocks + 1) * Math.ceil(threads / 32)} warps, from ${residentWarps}`;
+  // Resources come in coarse units, so a cut may fit several more blocks.
+  const warps = (threads: number): string => {
+    const each = warpsIn(threads);
+    return `at least ${(Math.floor(residentWarps / each) + 1) * each} warps, from ${residentWarps}`;
+  };
   const ways = [
     ...(cuts.length > 0 ? [`at most ${listed(cuts)} (${warps(product(block))})`] : []),
     ...(threadsPerBlock ? [`blocks of ${threadsPerBlock} threads (${warps(threadsPerBlock)})`] : []),
   ];
-  return ways.length > 0 ? ways.join('; or ') : 'nothing short of a different kernel fits another';
+  return ways.length > 0 ? ways.join('; or ') : 'no cut of registers, shared memory or block size alone adds warps';
 }
 
 function wavesText({ waves, lastWaveCost }: Launch): string | null {
