@@ -57,7 +57,7 @@ describe('against an H100 SXM', () => {
   });
 
   test.each([
-    ['add_narrow_low_occupancy', /^Yes: going from 8 warps .* shared-memory/],
+    ['add_narrow_low_occupancy', /^Not as it stands: 16 warps .* bytes of shared memory/],
     ['add_wide_low_occupancy', /^No: .* hbm/],
     ['add_eight_blocks', /^No: the grid/],
     ['branch_on_lane', /^No: the SM has no slots/],
@@ -170,4 +170,13 @@ test('any valid kernel ends, with figures in range and a bounded timeline', () =
     expect(spans.every(({ cycles }) => Number.isInteger(cycles) && cycles > 0)).toBe(true);
   });
   fc.assert(property, { numRuns: 40 });
+});
+
+test('warps that do not fit are no yes', () => {
+  // 65,536 registers over 16 warps of 32 threads.
+  expect(sweepResidency(H100, builtIn('gemm-pipelined'))).toMatchObject({
+    moreWarpsHelp: false,
+    moreWarpsHelpIfTheyFit: true,
+    answer: expect.stringMatching(/^Not as it stands: 16 warps .* at most 128 registers/),
+  });
 });
