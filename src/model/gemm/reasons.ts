@@ -18,7 +18,7 @@ function limitOf({ bound, stages, partsUs }: Tiling): string {
     case 'compute':
       return 'Arithmetic sets the pace: the tile weighs reuse of each loaded value against padding and idle SMs.';
     case 'memory-bandwidth':
-      return 'Streaming the operands from device memory sets the pace: the tile is chosen to keep that busy.';
+      return 'Traffic to and from device memory sets the pace: the tile is chosen to keep that busy.';
     case 'l2-bandwidth':
       return 'L2 sets the pace, since every tile reads its rows and columns from there again.';
     case 'sm-loads':
