@@ -77,6 +77,7 @@ test('a deeper pipeline can lose by leaving fewer blocks resident', () => {
 
 test.each([
   [{ dtype: 'fp8' }, a100, /has no fp8/],
+  [{}, findGpu('t4'), /has no bf16 peak; choose fp16, .* peakTflops/],
   [{ tile: [128, 256], stages: 9 }, h100, /bytes of shared memory/],
   [{ tile: [256, 256] }, h100, /registers/],
   [{ tile: [40, 40] }, h100, /multiple of 64/],
@@ -132,4 +133,44 @@ test('the command sweeps, compares cards and reads tables', () => {
     { m: 1024, dtype: 'fp16' },
     { m: 8, dtype: 'bf16' },
   ]);
+});
+
+test('a floor that counts on L2 says so, beside what device memory allows', () => {
+  // 32 MiB of weights at the datasheet's 3.35 TB/s.
+  expect(plan(1, 4096, 4096).uncachedTransferUs).toBeCloseTo(10.02, 1);
+  expect([plan(1, 28_672, 4096).uncachedTransferUs, plan(2048, 2048, 2048).uncachedTransferUs]).toEqual([null, null]);
+  const { stdout } = warpsight('gemm', 'plan', '1x4096x4096', '--gpu', 'h100');
+  expect(stdout).toMatch(/cuBLAS .* cold operands.*\n +Floor .* already in L2/);
+});
+
+test.each([
+  [[549, 4096, 4096, { groups: [512, 0, 37] }], 'compute', /^Arithmetic sets the pace/],
+  [[4096, 50_257, 768], 'sm-loads', /^Each SM's loads set the pace/],
+  [[4, 28_672, 4096], 'memory-bandwidth', /device memory sets the pace/],
+])('the reasons for %j name the bound of the headline', (request, bound, reason) => {
+  const result = plan(...request);
+  expect(result.bound).toBe(bound);
+  expect(result.reasons.filter((each) => /the pace/.test(each))).toEqual([expect.stringMatching(reason)]);
+});
+
+test('grouping is argued for only where it beats the loop', () => {
+  const [few, many] = [[512, 0, 37], Array(61).fill(9)].map((groups) => plan(549, 4096, 4096, { groups }));
+  expect(plan(512, 4096, 4096).predictedUs + plan(37, 4096, 4096).predictedUs).toBeLessThan(few.predictedUs);
+  expect(few.reasons.join()).toContain('slower than a loop');
+  expect(many.reasons.join()).toContain('Grouping wins');
+});
+
+test('the lost block is named even where another tile wins', () => {
+  // 8 stages of 16 KiB fit once in an A100's 164 KiB.
+  const { tiling, ownTiling } = plan(4096, 4096, 4096, { tile: [128, 128, 32], stages: 8 }, a100);
+  expect(tiling.blockTile).not.toEqual(ownTiling.blockTile);
+  expect(ownTiling.whySlower).toMatch(/^its 8 stages leave room for 1 resident block instead of 2/);
+});
+
+test.each([
+  ['n=4090:4100', [4090, 4091, 4092, 4093, 4094, 4095, 4096, 4097, 4098, 4099, 4100]],
+  ['n=4096:6144', Array.from({ length: 33 }, (_, index) => 4096 + 64 * index)],
+])('a sweep too narrow to double, %s, takes even steps', (range, sizes) => {
+  const plans = warpsight('gemm', 'plan', '64x64x64', '--gpu', 'h100', '--sweep', range, '--json').json();
+  expect(plans.map(({ n }) => n)).toEqual(sizes);
 });

@@ -4,7 +4,7 @@ import { InputError, requireInteger } from '../../core/input-error.ts';
 import { sum } from '../../core/numbers.ts';
 import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
-import { type Floor, floorOf } from '../roofline.ts';
+import { type Floor, floorOf, uncachedTransferUs } from '../roofline.ts';
 import { constantsFor, type MeasuredError, measuredError } from './constants.ts';
 import { CostModel } from './cost.ts';
 import { makeTile, misfit, type Tile, type TileChoice } from './designs.ts';
@@ -17,7 +17,7 @@ import {
   productKind,
   VECTOR_BYTES,
 } from './problem.ts';
-import { reasonsFor, whySlower } from './reasons.ts';
+import { reasonsFor, whyOwnSlower, whySlower } from './reasons.ts';
 import { bestForTile, searchTilings } from './search.ts';
 import { describeTiling, type GemmBound, type Tiling } from './tiling.ts';
 
@@ -37,6 +37,8 @@ export interface Plan extends GemmProblem {
   readonly bound: GemmBound;
   readonly floorUs: number;
   readonly floorBound: Floor['bound'];
+  /** What its bytes take through device memory at its peak. Null unless the floor is lower, by counting on L2. */
+  readonly uncachedTransferUs: number | null;
   readonly tiling: Tiling;
   readonly reasons: readonly string[];
   readonly runnersUp: readonly RivalTiling[];
@@ -60,7 +62,10 @@ function checkedProblem(
   if (!LAYOUTS.includes(layout)) throw new InputError(`the layout must be ${listed(LAYOUTS, 'or')}, not "${layout}"`);
   if (!gpu.peakTflops[dtype])
     throw new InputError(
-      `${gpu.name} has no ${dtype}; it has ${listed(GEMM_TYPES.filter((type) => gpu.peakTflops[type]))}`,
+      `${gpu.name} has no ${dtype} peak; choose ${listed(
+        GEMM_TYPES.filter((type) => gpu.peakTflops[type]),
+        'or',
+      )} as the dtype, or list ${dtype} under peakTflops in a GPU file if the card has it`,
     );
   if (!groups) return { m, n, k, batch, dtype, layout };
   requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
@@ -91,6 +96,19 @@ function ownTile({ architecture }: Gpu, problem: GemmProblem, best: Tile, { tile
       ? `${tile.stages} stages of that tile need ${whole(tile.sharedBytes)} bytes of shared memory, and a block may have ${whole(limit)}`
       : `the ${whole(tile.m * tile.n)} accumulators of that tile do not fit in an SM's registers`,
   );
+}
+
+function priceOwnTile(model: CostModel, tile: Tile, winner: Tiling): RivalTiling {
+  const { gpu, problem } = model;
+  const priced = (each: Tile): Tiling => describeTiling(gpu, problem, bestForTile(model, each)!);
+  const shallower = Array.from({ length: tile.stages - 1 }, (_, index) =>
+    makeTile(gpu.architecture, tile.design, problem.dtype, { m: tile.m, n: tile.n, k: tile.k, stages: index + 1 }),
+  )
+    .filter(({ resident }) => resident > tile.resident)
+    .map(priced)
+    .sort((a, b) => a.predictedUs - b.predictedUs);
+  const own = priced(tile);
+  return { ...own, whySlower: whyOwnSlower(own, shallower[0] ?? null, winner) };
 }
 
 function warningsFor(gpu: Gpu, problem: GemmProblem): string[] {
@@ -126,10 +144,11 @@ export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
     bound: tiling.bound,
     floorUs: floor.us,
     floorBound: floor.bound,
+    uncachedTransferUs: uncachedTransferUs(gpu, work),
     tiling,
     reasons: reasonsFor(gpu, problem, tiling),
     runnersUp: others.map(rival),
-    ownTiling: hasOwn ? rival(bestForTile(model, ownTile(gpu, problem, best!.schedule.tile, request))!) : null,
+    ownTiling: hasOwn ? priceOwnTile(model, ownTile(gpu, problem, best!.schedule.tile, request), tiling) : null,
     measuredError: measuredError(gpu, productKind(problem)),
     warnings: warningsFor(gpu, problem),
   };
