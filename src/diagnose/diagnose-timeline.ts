@@ -2,7 +2,7 @@
 import { duration } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
-import type { Profile } from '../profile/profile.ts';
+import type { Profile, Warning } from '../profile/profile.ts';
 import { groupKernels, type KernelGroup } from './attribution/groups.ts';
 import { kernelRow } from './attribution/kernel-row.ts';
 import { classifyOps } from './attribution/op-classes.ts';
@@ -11,12 +11,13 @@ import type { JoinTarget } from './counters/join.ts';
 import { type Advice, advise } from './findings.ts';
 import { isMostlyStartUp } from './idle.ts';
 import { Replay } from './replay/replay.ts';
+import { fitUnprofiled } from './replay/unprofiled.ts';
 import type { Report, ReportBody } from './report.ts';
 import { summarizeFloors, summarizeSteps } from './summary.ts';
 import { buildTimeline } from './timeline.ts';
 import { Trace } from './trace.ts';
 import { collectiveTable, transferTable } from './transfers.ts';
-import { diagnosisWarnings } from './warnings.ts';
+import { diagnosisWarnings, replayWarnings } from './warnings.ts';
 import { buildWorkload } from './workload.ts';
 
 export interface TimelineOptions {
@@ -60,13 +61,15 @@ export function diagnoseTimeline(
   );
 
   let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
+  let caveats: Warning[] = [];
   if (steps.meanUs && !isMostlyStartUp(steps)) {
     const workload = buildWorkload(trace, timeline, groups, classOf);
     const computeCapability = sms && Number(sms.architecture.computeCapability);
-    advice = advise(
-      { ...workload, gpu, computeCapability, evidence, replay: new Replay(workload) },
-      steps.unprofiledUs,
-    );
+    const replay = new Replay(workload);
+    const unprofiled = steps.unprofiledUs === null ? null : fitUnprofiled(replay, steps.unprofiledUs);
+    const context = { ...workload, gpu, computeCapability, evidence, replay, unprofiled };
+    advice = advise(context, steps.unprofiledUs);
+    caveats = replayWarnings(context, steps);
   }
 
   const kernels = groups.all
@@ -88,6 +91,6 @@ export function diagnoseTimeline(
     kernels,
     transfers: transferTable(trace, timeline),
     collectives: collectiveTable(trace, timeline),
-    warnings: diagnosisWarnings(trace, timeline, deviceAt(main), devices, steps),
+    warnings: [...diagnosisWarnings(trace, timeline, deviceAt(main), devices, steps), ...caveats],
   };
 }

@@ -74,7 +74,7 @@ function bestSavingShares(context: FixContext, changes: readonly Change[]): Map<
 }
 
 export function advise(context: FixContext, unprofiledStepUs: number | null): Advice {
-  const pricing = new Pricing(context, unprofiledStepUs);
+  const pricing = new Pricing(context);
   const isWorthwhile = (priced: Priced): boolean =>
     priced.change
       ? stepSavingOf(priced) >= WORTHWHILE.step * (unprofiledStepUs ?? context.stepUs) ||
@@ -103,6 +103,7 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
       title: proposal.title,
       ...savings,
       perSample: proposal.perSample ?? false,
+      ...(change && proposal.perSample && { workScale: change.workScale }),
       evidence: proposal.evidence,
       code: [...proposal.code],
       catch: proposal.catch,

@@ -14,17 +14,17 @@ export const UNKNOWN_SAVINGS: Savings = { gpuSavingUs: null, stepSavingUs: null,
 // Host time differs this much between two runs of the same code, so a step saving that rests on it is less certain.
 const HOST_SPREAD = 0.1;
 
+const scaled = ({ low, expected, high }: Range, scale: number): Range => ({
+  low: low * scale,
+  expected: expected * scale,
+  high: high * scale,
+});
+
 export class Pricing {
   readonly baseline: Replayed;
-  private readonly unprofiled: { readonly hostScale: number; readonly stepUs: number } | null;
 
-  constructor(
-    private readonly context: FixContext,
-    unprofiledStepUs: number | null,
-  ) {
+  constructor(private readonly context: FixContext) {
     this.baseline = context.replay.run();
-    const hostScale = unprofiledStepUs && context.replay.hostScaleFor(unprofiledStepUs);
-    this.unprofiled = hostScale ? { hostScale, stepUs: context.replay.run(undefined, { hostScale }).stepUs } : null;
   }
 
   /** No step gets shorter than the work left on its busiest stream. */
@@ -37,7 +37,7 @@ export class Pricing {
   }
 
   savings(change: Change, { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD }: Spreads): Savings {
-    const { replay, stepUs } = this.context;
+    const { replay, stepUs, unprofiled } = this.context;
     const replays = (hostScale: number): Replayed[] =>
       [1 + newTimeSpread, 1, 1 - newTimeSpread].map((newTimeScale) => replay.run(change, { newTimeScale, hostScale }));
     const range = (beforeUs: number, afterUs: readonly number[], mostUs: number, spread: number): Range => {
@@ -59,7 +59,7 @@ export class Pricing {
       );
     };
     const profiled = replays(1);
-    const { baseline, unprofiled } = this;
+    const { baseline } = this;
     return {
       gpuSavingUs: range(
         baseline.gpuUs,
@@ -69,7 +69,8 @@ export class Pricing {
       ),
       stepSavingUs: stepRange(baseline.stepUs, profiled, stepUs),
       unprofiledStepSavingUs:
-        unprofiled && stepRange(unprofiled.stepUs, replays(unprofiled.hostScale), unprofiled.stepUs),
+        unprofiled &&
+        scaled(stepRange(unprofiled.stepUs, replays(unprofiled.hostScale), unprofiled.stepUs), unprofiled.savingScale),
     };
   }
 
@@ -77,10 +78,16 @@ export class Pricing {
   cappedBy(change: Change, { gpuSavingUs, stepSavingUs, unprofiledStepSavingUs }: Savings): string | null {
     if ((unprofiledStepSavingUs ?? stepSavingUs)!.expected >= 0.7 * gpuSavingUs!.expected || change.workScale > 1)
       return null;
-    const after = this.context.replay.run(change, { hostScale: this.unprofiled?.hostScale });
+    const { replay, unprofiled, trace } = this.context;
+    const after = replay.run(change, { hostScale: unprofiled?.hostScale });
+    const setting = unprofiled
+      ? ''
+      : trace.hasFrames
+        ? ' while the profiler records stacks, which slows it'
+        : ' under the profiler';
     return after.hostUs < 0.5 * after.stepUs
       ? 'other streams and waits, which are no faster'
-      : `the host, which needs ${duration(after.hostUs)} a step to issue the work`;
+      : `the host, which needs ${duration(after.hostUs)} a step to issue the work${setting}`;
   }
 
   /** Whether making both wins clearly less than the sum of making each. */

@@ -137,6 +137,7 @@ export const findingSchema = z
     perSample: z
       .boolean()
       .describe('Whether the step grows, so that the savings are for the samples or tokens of one present step.'),
+    workScale: z.number().optional().describe('With perSample: how many times as many samples the savings assume.'),
     evidence: z.string(),
     code: z.array(z.string()).describe('The lines that make the change.'),
     catch: z.string().describe('What the change costs or needs.'),
@@ -184,6 +185,7 @@ export const reportSchema = z
         .describe('What the host was in during the long idle gaps.'),
       stalledUs: figure('Long idle gaps in which work was already queued.'),
       launchesPerStep: figure(),
+      graphLaunchesPerStep: figure('Launches of CUDA graphs.').optional(),
       kernelUsByKind: z.array(z.object({ kind, perStepUs: z.number() })),
       tflopPerSecond: figure('Matrix arithmetic over wall time.'),
       modelFlopsUtilization: figure("Matrix arithmetic over what the dense peak of each op's type allows in a step."),

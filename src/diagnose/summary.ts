@@ -38,6 +38,13 @@ function matrixRates(
   };
 }
 
+function graphLaunchCount(trace: Trace, { steps }: Timeline): number {
+  const { startUs } = trace.profile.hostEvents;
+  return trace
+    .hostRowsNamed(/^(cu|cuda|hip)GraphLaunch/)
+    .filter((row) => startUs[row]! >= steps[0]!.hostStartUs && startUs[row]! < steps.at(-1)!.hostEndUs).length;
+}
+
 export function summarizeSteps(
   trace: Trace,
   timeline: Timeline,
@@ -69,6 +76,7 @@ export function summarizeSteps(
     each,
     ...explainIdle(trace, timeline),
     launchesPerStep: count > 0 ? sumBy(groups, (group) => group.launchesInSteps) / count : null,
+    graphLaunchesPerStep: count > 0 ? graphLaunchCount(trace, timeline) / count : null,
     kernelUsByKind: rankedKeys(usByKind).map((kind) => ({ kind, perStepUs: usByKind.get(kind)! })),
     ...matrixRates(
       groups,

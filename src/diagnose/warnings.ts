@@ -1,13 +1,17 @@
 // What a reader of the report should know before trusting it.
-import { counted, listed, percent } from '../core/format.ts';
+import { counted, duration, listed, percent } from '../core/format.ts';
+import { sum } from '../core/numbers.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { Warning } from '../profile/profile.ts';
+import type { FixContext } from './fixes/fix.ts';
 import { isMostlyStartUp } from './idle.ts';
 import type { Report } from './report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
+import { signOfAnotherCard } from './wrong-card.ts';
 
 const NOTABLE_IDLE_SHARE = 0.1;
+const NOTABLE_STALL_SHARE = 0.02;
 
 const RECORDING = {
   pytorch: {
@@ -26,6 +30,9 @@ const RECORDING = {
   },
 };
 
+const present = (messages: Record<string, string | false | null>): Warning[] =>
+  Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
+
 export function diagnosisWarnings(
   trace: Trace,
   timeline: Timeline,
@@ -39,7 +46,12 @@ export function diagnosisWarnings(
     return [{ code: 'no-gpu-events', message: `The trace has no GPU events. ${advice.gpuEvents}` }];
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
   const others = devices.filter((index) => index !== timeline.device).map(String);
+  const sign = device.gpu && signOfAnotherCard(trace, timeline, device.gpu);
   const messages = {
+    'wrong-gpu':
+      sign &&
+      `The profile does not seem to be from the ${device.gpu?.name}: ${sign}. ` +
+        'Floors and savings are wrong unless --gpu is the card that it was recorded on.',
     'unknown-gpu': device.unknownReason && `${device.unknownReason} Times are shown, but no floors.`,
     'several-gpus':
       others.length > 0 &&
@@ -59,5 +71,25 @@ export function diagnosisWarnings(
       `The profiler slows the host, up to twofold${trace.hasFrames ? ' and more with stacks on, as here' : ''}, so it causes part ` +
         `of the ${percent(idleShare)} idle time. Time a step without it and pass --step-time to correct the savings.`,
   };
-  return Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
+  return present(messages);
+}
+
+/** Where the replay, and so every saving, departs from what was recorded or given. */
+export function replayWarnings(
+  { replay, unprofiled, steps, stepUs }: FixContext,
+  { unprofiledUs, mean }: Report['steps'],
+): Warning[] {
+  const stalledUs = sum(replay.stallsUs.values());
+  return present({
+    'launch-stall':
+      stalledUs >= NOTABLE_STALL_SHARE * stepUs * steps.length &&
+      `The host stalls for ${duration(stalledUs)} in ${counted(replay.stallsUs.size, 'launch', 'launches')}. That looks like ` +
+        'warm-up, such as loading a kernel, so no saving counts it. Run more steps before recording.',
+    'step-time-too-short':
+      unprofiled !== null &&
+      unprofiled.savingScale < 1 &&
+      `--step-time ${duration(unprofiledUs!)} is less than this trace allows: its kernels take ${duration(mean!.computeUs)}, and ` +
+        `a step with a far faster host ${duration(unprofiled.stepUs)}. The savings are scaled down to fit, and are rough. ` +
+        'Check that the same step was timed, up to a wait for the GPU.',
+  });
 }

@@ -4,6 +4,7 @@ import type { KernelGroup } from '../attribution/groups.ts';
 import type { Evidence } from '../counters/evidence.ts';
 import type { Change } from '../replay/change.ts';
 import type { Replay } from '../replay/replay.ts';
+import type { Unprofiled } from '../replay/unprofiled.ts';
 import { type GpuWork, gpuUsOf, type Workload } from '../workload.ts';
 
 export interface FixContext extends Workload {
@@ -11,6 +12,8 @@ export interface FixContext extends Workload {
   readonly gpu: Gpu | null;
   readonly computeCapability: number | null;
   readonly replay: Replay;
+  /** Given --step-time. Evidence about the host must then be for that step, as the savings are. */
+  readonly unprofiled: Unprofiled | null;
   /** From counters and compiler logs that were given with the trace. */
   readonly evidence: ReadonlyMap<KernelGroup, Evidence>;
 }

@@ -273,3 +273,68 @@ test("--step-time takes the profiler's share out of a host-bound saving", async 
   expect([stepSavingUs.expected, unprofiledStepSavingUs.expected]).toEqual([within(0.02, 4650), within(0.02, 2160)]);
   await expect(inSteps(launchBound, { stepTimeUs: 2.5 })).rejects.toThrow(/does not fit/);
 });
+
+describe('cuda-graph', () => {
+  const launches = (t, count = 20) => times(count, () => t.run('custom::op', null, 'k', 3, { hostUs: 45 }));
+  const graphFor = async (body, options = {}) => findingFor(await inSteps(body, options), 'cuda-graph');
+  const codeWithin = async (name) =>
+    (await graphFor((t) => t.span('user_annotation', name, () => launches(t)))).code.join('\n');
+
+  test('the lines suit the optimiser, DDP and decoding', async () => {
+    expect(await codeWithin('Optimizer.step#AdamW.step')).toMatch(/AdamW\(.*capturable=True/);
+    expect(await codeWithin('Optimizer.step#SGD.step')).not.toMatch(/capturable|Distributed/);
+    expect(await codeWithin('DistributedDataParallel.forward')).toMatch(/11 warm-up steps on that side stream/);
+    const { code } = await graphFor((t) => {
+      for (const op of ['embedding', ...times(8, () => 'cat'), 'argmax'])
+        t.run(`aten::${op}`, null, 'k', 3, { hostUs: 45 });
+    });
+    expect(code[0]).toContain('"static"');
+  });
+
+  test('a wait splits the graph, and a pause of the host does not', async () => {
+    const around = (between) => graphFor((t) => [launches(t), between(t), launches(t)]);
+    expect((await around((t) => t.sync())).catch).toContain('2 graphs');
+    expect((await around((t) => t.pause(2000))).catch).not.toContain('split');
+  });
+
+  test('its evidence is for the step that --step-time gives', async () => {
+    // Half of 100 × 50 us, less 300 us of kernels.
+    expect((await graphFor((t) => launches(t, 100), { stepTimeUs: 2500 })).evidence).toMatch(
+      /waits about 2\.[12]\d* ms/,
+    );
+  });
+
+  test('a stall in one launch is warm-up, unless every step has it', async () => {
+    const stalling = (t) => {
+      launches(t, 10);
+      t.kernel('k', 3).pause(6500);
+      t.events.at(-2).dur += 6500;
+      t.events.at(-1).ts += 6500;
+      launches(t, 10);
+    };
+    const once = await new TraceBuilder().step(stalling).report();
+    // The other 20 launches take the host 50 us each.
+    expect(findingFor(once, 'cuda-graph').stepSavingUs.expected).toEqual(within(0.15, 1000));
+    expect(once.warnings.map(({ code }) => code)).toContain('launch-stall');
+    expect((await inSteps(stalling)).warnings.map(({ code }) => code)).not.toContain('launch-stall');
+  });
+});
+
+test("a --step-time under the kernels' own time is noted, and no saving exceeds it", async () => {
+  const copy = (t) =>
+    t.op('aten::copy_', null, () => t.copy('Memcpy HtoD (Pinned -> Device)', 9900, 4e8).kernel('k', 100));
+  const report = await inSteps(copy, { stepTimeUs: 9200 });
+  expect(report.warnings.map(({ code }) => code)).toContain('step-time-too-short');
+  expect(findingFor(report, 'keep-on-device').unprofiledStepSavingUs.high).toBeLessThan(9200);
+});
+
+test('a step already under DDP is not told to use its default bucket', async () => {
+  const report = await inSteps((t) =>
+    t
+      .span('user_annotation', 'DistributedDataParallel.forward', () => t.pause(5))
+      .op('MmBackward0', null, () =>
+        t.kernel('work', 9000).kernel('ncclKernel_AllReduce', 4000, { stream: 9, after: t.streamEndsUs.get(7) }),
+      ),
+  );
+  expect(findingFor(report, 'overlap-communication').code[0]).toContain('bucket_cap_mb=10');
+});

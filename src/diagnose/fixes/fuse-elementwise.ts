@@ -58,7 +58,7 @@ export const fuseElementwise: Fix = {
       title: 'Fuse elementwise ops, norms and losses with torch.compile',
       evidence:
         `${counted(Math.ceil(runs.length / context.steps.length), 'run')} of memory-bound ops take ${perStep(touched, context)}, each op a pass over memory. ` +
-        `The costliest is ${names.slice(0, MOST_NAMED).join(', ')}${names.length > MOST_NAMED ? ' and more' : ''}.` +
+        `The costliest run is ${names.slice(0, MOST_NAMED).join(' → ')}${names.length > MOST_NAMED ? ' and more' : ''}.` +
         (gpuUsOf(workOfProducts(misaligned)) > 0.1 * gpuUsOf(touched)
           ? ' The compiler also pads the misaligned products, which the saving includes.'
           : '') +

@@ -2,9 +2,10 @@
 import { maxBy } from '../../core/collections.ts';
 import { duration, percent } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
+import { usesDdp } from '../patterns/step-style.ts';
 import { Change } from '../replay/change.ts';
 import { lastIndexAtOrBefore } from '../timeline.ts';
-import { type GpuWork, gpuUsOf, isBackward } from '../workload.ts';
+import { type GpuWork, gpuUsOf, isBackward, type Workload } from '../workload.ts';
 import { type Fix, perStep } from './fix.ts';
 
 // Not measured: the first and last collective of a pass have nothing to hide behind, so half is assumed.
@@ -28,14 +29,17 @@ function exposedTimes(collectives: readonly GpuWork[], compute: readonly GpuWork
   });
 }
 
-function adviceFor({ name, op }: GpuWork, isTraining: boolean): string[] {
+function adviceFor({ name, op }: GpuWork, workload: Workload): string[] {
+  const isTraining = workload.ops.some(isBackward);
   const text = `${name} ${op?.name}`;
   if (/all_?gather|reduce_?scatter/i.test(op?.name ?? name) && isTraining)
     return ['FSDP(model, forward_prefetch=True, backward_prefetch=BackwardPrefetch.BACKWARD_PRE)'];
   if (/all_?reduce/i.test(text) && isTraining && (!op || isBackward(op)))
     return [
-      'DistributedDataParallel(model, bucket_cap_mb=25)  # so that gradients go out while backward still runs',
-      'model.register_comm_hook(None, default_hooks.bf16_compress_hook)  # and half as many bytes',
+      usesDdp(workload)
+        ? 'DistributedDataParallel(model, bucket_cap_mb=10)  # or half of yours; the default, 25, leaves a longer tail'
+        : 'model = DistributedDataParallel(model)  # sends gradients while backward still runs',
+      'model.register_comm_hook(None, default_hooks.bf16_compress_hook)  # half the bytes of fp32 gradients',
     ];
   const collective = /all_?to_?all/i.test(text)
     ? 'all_to_all_single'
@@ -48,7 +52,7 @@ function adviceFor({ name, op }: GpuWork, isTraining: boolean): string[] {
 export const overlapCommunication: Fix = {
   id: 'overlap-communication',
   propose(context) {
-    const { work, ops, steps } = context;
+    const { work, steps } = context;
     const touched = work.filter(({ group }) => group?.isCommunication);
     if (touched.length === 0) return null;
     const compute = work.filter(({ group }) => group && !group.isCommunication);
@@ -67,7 +71,7 @@ export const overlapCommunication: Fix = {
       evidence:
         `Collectives take ${perStep(touched, context)}, and ${percent(exposedUs / gpuUsOf(touched))} of that ` +
         `(${duration(exposedUs / steps.length)}) has no compute beside it. The worst is ${worst.op?.name ?? worst.traits.shortName}.`,
-      code: adviceFor(worst, ops.some(isBackward)),
+      code: adviceFor(worst, context),
       catch:
         "A collective's time includes waiting for the slowest rank, which overlap cannot cure: compare the ranks first. " +
         'The saving assumes that half of the exposed time can be hidden.',

@@ -10,7 +10,7 @@ const READY_BATCH_US = 300;
 
 export const prefetchData: Fix = {
   id: 'prefetch-data',
-  propose({ trace, steps, stepUs }) {
+  propose({ trace, steps, stepUs, unprofiled }) {
     const rows = trace.hostRowsNamed(/^enumerate\(DataLoader\)#/).filter((row) => {
       const { startUs } = spanOf(trace, row);
       return startUs >= steps[0]!.hostStartUs && startUs < steps.at(-1)!.hostEndUs;
@@ -24,7 +24,7 @@ export const prefetchData: Fix = {
     const workers = Math.min(32, Math.max(2, Math.ceil(waitUs / Math.max(1, stepUs - waitUs)) + 1));
     return {
       title: hasWorkers ? 'Give the data loader more workers' : 'Load data in worker processes',
-      evidence: `The loop waits ${duration(waitUs)} a step for its DataLoader, ${hasWorkers ? 'whose workers do not keep up' : 'which loads each batch in the same process'}.`,
+      evidence: `The loop waits ${duration(waitUs * (unprofiled?.hostScale ?? 1))} a step for its DataLoader, ${hasWorkers ? 'whose workers do not keep up' : 'which loads each batch in the same process'}.`,
       code: [
         `DataLoader(..., num_workers=${hasWorkers ? `${workers} * current` : workers}, persistent_workers=True, pin_memory=True)`,
       ],

@@ -1,9 +1,10 @@
 // Runs the recorded steps again with a change made: the host issues calls in order, each stream runs its queue,
 // and a blocking call waits for the GPU. docs/savings.md gives the model and its limits.
-import type { Workload } from '../workload.ts';
-import { Change } from './change.ts';
+import type { HostCall, Workload } from '../workload.ts';
+import { Change, type HostCut } from './change.ts';
 import { type HostNode, inferDependencies } from './dependencies.ts';
 import { HostClock } from './host-clock.ts';
+import { warmUpStalls } from './stalls.ts';
 
 // Between the kernels of a graph, measured on an H100.
 const GRAPH_GAP_US = 0.4;
@@ -24,18 +25,25 @@ export interface Replayed {
   /** Per step: the sum of all GPU events, and the host's time outside waits. */
   readonly gpuUs: number;
   readonly hostUs: number;
+  /** When each of `Workload.work` ends. */
+  readonly endsUs: Float64Array;
 }
 
 export class Replay {
   readonly nodes: readonly HostNode[];
+  /** Left out of every replay. */
+  readonly stallsUs: ReadonlyMap<HostCall, number>;
+  private readonly stallCuts: readonly HostCut[];
 
   constructor(private readonly workload: Workload) {
     this.nodes = inferDependencies(workload);
+    this.stallsUs = warmUpStalls(this.nodes, workload);
+    this.stallCuts = [...this.stallsUs].map(([{ startUs }, us]) => ({ startUs, endUs: startUs + us, keptShare: 0 }));
   }
 
   run(change = new Change(), { newTimeScale = 1, hostScale = 1 }: ReplayOptions = {}): Replayed {
     const { steps, work } = this.workload;
-    const clock = new HostClock(change.hostCuts);
+    const clock = new HostClock([...change.hostCuts, ...this.stallCuts]);
     const endsUs = new Float64Array(work.length);
     let recordedUs = steps[0]!.hostStartUs;
     // The GPU may still be busy with earlier work when the host begins.
@@ -50,6 +58,7 @@ export class Replay {
 
     for (const { call, launches, awaits, awaitsBacklog, tailUs } of this.nodes) {
       if (call) advanceTo(call.startUs);
+      const stallUs = call && this.stallsUs.get(call);
       for (const { work: item, follows, gapUs, latencyUs } of launches) {
         let readyUs = backlogUs;
         for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
@@ -58,7 +67,8 @@ export class Replay {
         if (!change.merged.has(item)) {
           const inGraph = change.graphed.has(item);
           readyUs += inGraph ? Math.min(gapUs, GRAPH_GAP_US) : gapUs;
-          if (call) readyUs = Math.max(readyUs, nowUs + (inGraph ? 0 : latencyUs * hostScale));
+          const steadyLatencyUs = stallUs ? Math.max(0, latencyUs - stallUs) : latencyUs;
+          if (call) readyUs = Math.max(readyUs, nowUs + (inGraph ? 0 : steadyLatencyUs * hostScale));
         } else if (durationUs > 0) readyUs = Math.max(readyUs, nowUs);
         endsUs[item.index] = readyUs + durationUs;
         gpuUs += durationUs;
@@ -78,7 +88,7 @@ export class Replay {
     // A head start hides the host's time only for a while, so no step is shorter than that.
     const totalUs = Math.max(Math.max(nowUs, gpuEndUs) - backlogUs, hostUs);
     const stepsDone = steps.length * change.workScale;
-    return { stepUs: totalUs / stepsDone, gpuUs: gpuUs / stepsDone, hostUs: hostUs / stepsDone };
+    return { stepUs: totalUs / stepsDone, gpuUs: gpuUs / stepsDone, hostUs: hostUs / stepsDone, endsUs };
   }
 
   /** The factor on host time at which a step takes this long, as near as host time alone can bring it. */
