@@ -1,8 +1,16 @@
+import { maxBy } from '../core/collections.ts';
 import { duration, listed, percent, printable } from '../core/format.ts';
+import { sumBy } from '../core/numbers.ts';
 import type { Finding, Range, Report, Savings } from '../diagnose/report.ts';
 import { type Terminal, wrapped } from './terminal.ts';
 
 const FINDINGS_IN_FULL = 3;
+/** A figure this far above its visible parts needs a word. */
+const UNEXPLAINED_RATIO = 1.15;
+
+const shownSavingUs = (savings: Savings): number =>
+  (savings.unprofiledStepSavingUs ?? savings.stepSavingUs)?.expected ?? 0;
+const gpuSavingUs = (savings: Savings): number => savings.gpuSavingUs?.expected ?? 0;
 
 export function rangeText({ low, expected, high }: Range, per = ' a step'): string {
   const [from, to] = [duration(low), duration(high)];
@@ -20,8 +28,11 @@ export function savingText(
   if (!saving || !stepUs) return 'saving not known';
   const share = saving.expected / stepUs;
   if (savings.perSample) return `saves ${percent(share)} of the time for each token or sample`;
-  if (share < -0.005) return `slows the step by ${duration(-saving.expected)} for now`;
-  return share < 0.001 ? 'saves no wall time yet' : `saves ${rangeText(saving)}, ${percent(share)}`;
+  if (share >= 0.001) return `saves ${rangeText(saving)}, ${percent(share)}`;
+  const frees = gpuSavingUs(savings) > 0 ? `frees ${duration(gpuSavingUs(savings))} of GPU time, but ` : '';
+  return (
+    frees + (share < -0.005 ? `slows the step by ${duration(-saving.expected)} for now` : 'saves no wall time yet')
+  );
 }
 
 /** What qualifies a finding's saving, as sentences. */
@@ -31,6 +42,13 @@ export function qualifications(finding: Finding, all: readonly Finding[]): strin
     ...(finding.cappedBy && finding.gpuSavingUs
       ? [
           `It frees ${duration(finding.gpuSavingUs.expected)} of GPU time, but the step is capped by ${finding.cappedBy}.`,
+        ]
+      : []),
+    ...(!finding.perSample &&
+    gpuSavingUs(finding) > 0 &&
+    shownSavingUs(finding) > UNEXPLAINED_RATIO * gpuSavingUs(finding)
+      ? [
+          `Of the saving, ${duration(gpuSavingUs(finding))} is GPU time; the rest is host time, in which the GPU now idles.`,
         ]
       : []),
     ...(others.length > 0 ? [`Overlaps with ${listed(others)}.`] : []),
@@ -68,17 +86,27 @@ export function nothingToChange({ device, floors, steps, kernels }: Report): str
   return `Nothing worth changing: no known change wins over 2%. The kernels' floors are ${percent(floors.shareOfTime!)} of their time.`;
 }
 
-export const combinedText = ({ combined, steps, findings }: Report): string | null =>
-  combined &&
-  `Together${findings.some(({ perSample }) => perSample) ? ', at the same batch size' : ''}, with nothing counted twice: ${savingText(combined, steps)}.`;
+export function combinedText({ combined, steps, findings }: Report): string | null {
+  if (!combined) return null;
+  const parts = findings.filter(({ perSample }) => !perSample);
+  const exceedsParts = shownSavingUs(combined) > 1.02 * sumBy(parts, (part) => Math.max(0, shownSavingUs(part)));
+  return (
+    `Together${parts.length < findings.length ? ', at the same batch size' : ''}, with nothing counted twice: ${savingText(combined, steps)}.` +
+    (exceedsParts && shownSavingUs(combined) > 0
+      ? ' That is more than their sum: the host and the GPU cap each other, and together the changes speed up both.'
+      : '')
+  );
+}
 
 export function findingsText(report: Report, showAll: boolean, screen: Terminal): string[] {
   const { findings, combined } = report;
   if (findings.length === 0) return wrapped(nothingToChange(report), screen, '  ');
+  // A cap ranks it low, but the largest gain on the GPU is what counts once the cap is lifted.
+  const freesMost = maxBy(findings, gpuSavingUs);
+  const isInFull = (finding: Finding, index: number): boolean =>
+    showAll || index < FINDINGS_IN_FULL || (finding === freesMost && finding.cappedBy !== null);
   return [
-    ...findings.flatMap((finding, index) =>
-      findingLines(finding, index, report, showAll || index < FINDINGS_IN_FULL, screen),
-    ),
-    ...(combined ? [combinedText(report)!] : []),
+    ...findings.flatMap((finding, index) => findingLines(finding, index, report, isInFull(finding, index), screen)),
+    ...(combined ? wrapped(combinedText(report)!, screen, '') : []),
   ];
 }

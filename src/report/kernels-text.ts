@@ -2,7 +2,7 @@ import { counted, digits, dimensions, duration, percent } from '../core/format.t
 import type { Kernel } from '../diagnose/report.ts';
 import { buildColumns, buildFacts, counterFacts } from './counters-text.ts';
 import { launchFacts } from './launch-text.ts';
-import { type Column, facts, ifKnown, section, type Terminal, table } from './terminal.ts';
+import { type Column, facts, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
 
 const WIDE_SCREEN = 130;
 
@@ -33,7 +33,9 @@ export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Colu
     { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
     ...(hasOps ? [{ heading: 'op', elastic: true, cell: opText }] : []),
     { heading: 'kernel', elastic: true, cell: (kernel) => kernel.shortName },
-    ...(hasFloors && isWide ? [{ heading: 'rate', align: 'right', cell: rateText } as const] : []),
+    ...(hasFloors && isWide
+      ? [{ heading: hasOps ? "op's rate" : 'rate', align: 'right', cell: rateText } as const]
+      : []),
     hasFloors
       ? { heading: 'floor', align: 'right', cell: (kernel) => ifKnown(floorShare(kernel), percent) }
       : { heading: 'grid', cell: (kernel) => ifKnown(kernel.grid, dimensions) },
@@ -54,8 +56,18 @@ export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Colu
   ];
 }
 
-export const kernelTable = (kernels: readonly Kernel[], screen: Terminal): string[] =>
-  table(kernels, kernelColumns(kernels, screen.columns >= WIDE_SCREEN), screen);
+export const occupancyLegend = (kernels: readonly Kernel[]): string | null =>
+  kernels.some(({ launch, totalUs }) => launch && totalUs !== null)
+    ? "Occupancy: the share of an SM's warp slots in use. Raising it would help (lever), do little (sideshow) or harm."
+    : null;
+
+export function kernelTable(kernels: readonly Kernel[], screen: Terminal): string[] {
+  const legend = occupancyLegend(kernels);
+  return [
+    ...table(kernels, kernelColumns(kernels, screen.columns >= WIDE_SCREEN), screen),
+    ...(legend ? wrapped(legend, screen, '  ').map(screen.style.dim) : []),
+  ];
+}
 
 export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
   const { totalUs, launches, launch, counters, build } = kernel;
@@ -83,7 +95,10 @@ export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): st
         ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
           (kernel.op && `none: ${kernel.noFloorReason}`),
       ],
-      ['Achieved', rates.join(', ')],
+      // Without a floor from the op, a rate comes from the kernel's own counters.
+      kernel.op && (!counters || kernel.floorUs !== null)
+        ? ["Op's rate", rates.length > 0 && `${rates.join(', ')}, over all the kernels of the op`]
+        : ['Achieved', rates.join(', ')],
       ['Tensor cores', ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known'],
       ['Bottleneck', totalUs !== null && `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
       ['More occupancy?', totalUs !== null && `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],

@@ -4,7 +4,7 @@ import type { Diff } from '../diagnose/diff/diff.ts';
 import type { Finding, Report } from '../diagnose/report.ts';
 import { BUILD_COLUMNS, changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
 import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
-import { kernelColumns } from './kernels-text.ts';
+import { kernelColumns, occupancyLegend } from './kernels-text.ts';
 import { headline, KERNELS_SHOWN, stepParts, stepSentences } from './report-text.ts';
 import { type Column, clipped } from './terminal.ts';
 
@@ -56,7 +56,11 @@ export function reportMarkdown(report: Report, label: string): string {
       ? ['### Where a step goes', bullets([parts.join(', '), ...stepSentences(report).map(escaped)])]
       : []),
     ...(kernels.length > 0
-      ? ['### Kernels', markdownTable(kernels.slice(0, KERNELS_SHOWN), kernelColumns(kernels, true))]
+      ? [
+          '### Kernels',
+          markdownTable(kernels.slice(0, KERNELS_SHOWN), kernelColumns(kernels, true)),
+          occupancyLegend(kernels.slice(0, KERNELS_SHOWN)),
+        ]
       : []),
     ...notes(report),
   ]);
