@@ -16,7 +16,9 @@ test.each([
   ['a slowdown under the gate', stepsOf(1025), 'gpu', 'slower', 'passed'],
   ['no change', stepsOf(1000), 'step', 'unchanged', 'passed'],
   ['a gain', stepsOf(700), 'step', 'faster', 'passed'],
-  ['too few steps', stepsOf(2000, [0, 0]), 'step', 'inconclusive', 'inconclusive'],
+  ['too few steps', stepsOf(1000, [1000, 1000]), 'step', 'inconclusive', 'inconclusive'],
+  ['one step whose kernels alone outlast the old step', stepsOf(2000, [0]), 'step', 'slower', 'failed'],
+  ['the same amid scatter', stepsOf(1200, [0, 9000, 20]), 'step', 'slower', 'failed'],
   ['scattered steps', stepsOf(1000, [0, 900, 20]), 'step', 'inconclusive', 'inconclusive'],
   ['the same by GPU time', stepsOf(1000, [0, 900, 20]), 'gpu', 'unchanged', 'passed'],
 ])('%s', async (_, after, metric, verdict, outcome) => {
@@ -43,6 +45,54 @@ test('ops are matched across a renamed kernel and a padded shape, and the advice
     'aten::gelu new',
   ]);
   expect(diff.prediction).toMatchObject({ fixes: ['pad-dimension'], achievedGpuSavingUs: 5730 });
+});
+
+describe('advice and work', () => {
+  const product = (m, n, us) =>
+    new TraceBuilder().step((t) => t.run('aten::mm', [bf16(m, 4096), bf16(4096, n)], 'nvjet', us)).report();
+
+  test('a graph is not credited where slower kernels hid the waits', async () => {
+    const launches = (us) =>
+      new TraceBuilder()
+        .step((t) => {
+          for (let index = 0; index < 100; index++) t.run('custom::op', null, 'k', us, { hostUs: 40 });
+        })
+        .report();
+    const [before, after] = [await launches(3), await launches(300)];
+    expect([before, after].map(({ findings }) => findings.map(({ fix }) => fix))).toEqual([['cuda-graph'], []]);
+    expect(diffReports(before, after).prediction).toBeNull();
+  });
+
+  test('a fusion is not credited while its ops take as long', async () => {
+    const x = bf16(2 ** 28);
+    const model = (otherUs) =>
+      new TraceBuilder()
+        .step((t) =>
+          t
+            .run('aten::relu', [x], ELEMENTWISE, 352)
+            .run('aten::mul', [x, x], ELEMENTWISE, 528)
+            .kernel('other', otherUs),
+        )
+        .report();
+    expect(diffReports(await model(100), await model(100_000)).prediction).toBeNull();
+  });
+
+  test('a larger batch is scored for the same work, and a wider layer is no larger batch', async () => {
+    const before = await product(1, 28_672, 83);
+    const diff = diffReports(before, await product(32, 28_672, 96));
+    expect(diff).toMatchObject({
+      workScale: 32,
+      prediction: { fixes: ['increase-batch'], perSample: true, achievedGpuSavingUs: 83 - 96 / 32 },
+      ops: [{ status: 'slower' }],
+    });
+    expect(diffReports(before, await product(8, 28_672, 85))).toMatchObject({ workScale: 8, prediction: null });
+    expect(diffReports(before, await product(1, 57_344, 166)).workScale).toBeNull();
+  });
+
+  test('unrelated workloads are flagged', async () => {
+    const { warnings } = diffReports(await product(4096, 4096, 175), await product(100, 50_304, 150));
+    expect(warnings.map(({ code }) => code)).toEqual(['different-work']);
+  });
 });
 
 describe('the command', () => {

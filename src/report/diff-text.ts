@@ -1,11 +1,12 @@
-import { counted, duration, listed, percent } from '../core/format.ts';
+import { counted, digits, duration, listed, percent } from '../core/format.ts';
 import type { TimeChange } from '../diagnose/diff/compare-times.ts';
 import type { Diff } from '../diagnose/diff/diff.ts';
 import type { BuildChange } from '../diagnose/diff/match-builds.ts';
 import type { OpChange } from '../diagnose/diff/match-ops.ts';
+import type { Range } from '../diagnose/report.ts';
 import { rangeText } from './findings-text.ts';
 import { opText } from './kernels-text.ts';
-import { type Column, type Fact, facts, section, type Terminal, table, wrapped } from './terminal.ts';
+import { type Column, type Fact, facts, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
 
 export const OPS_SHOWN = 15;
 
@@ -23,22 +24,56 @@ export const diffHeadline = ({ verdict, metric, builds }: Diff): string =>
     ? `${metric === 'gpu' ? 'GPU time' : 'Step time'}: ${verdict}`
     : `${counted(builds.length, 'compiled kernel')} changed`;
 
-export function diffFacts({ step, gpu, gate, doubt, prediction }: Diff): Fact[] {
+/** The second step's time for as many samples as the first took. */
+function sameWorkText(time: TimeChange | null, name: string, workScale: number): string[] {
+  if (!time) return [];
+  const afterUs = time.afterUs / workScale;
+  return [
+    `${name} ${duration(time.beforeUs)} → ${duration(afterUs)} (${digits(time.beforeUs / afterUs)}× the throughput)`,
+  ];
+}
+
+export function diffFacts({ step, gpu, gate, doubt, prediction, leastStepChange, workScale }: Diff): Fact[] {
+  const savingText = (predicted: Range, achievedUs: number): string =>
+    `predicted ${rangeText(predicted, prediction?.perSample ? ' for the same work' : undefined)}, achieved ${duration(achievedUs)}`;
   return [
     ['Step', step && timeText(step)],
     ['GPU busy', gpu && timeText(gpu)],
-    ['Gate', gate && `${gate.outcome}, at ${percent(gate.failOver)} slower`],
-    ['Inconclusive', doubt],
-    ['Advice now gone', prediction && listed(prediction.fixes)],
     [
-      'GPU saving',
-      prediction &&
-        `predicted ${rangeText(prediction.predictedGpuSavingUs)}, achieved ${duration(prediction.achievedGpuSavingUs)}`,
+      'Slower by',
+      ifKnown(
+        leastStepChange,
+        (share) => `at least ${percent(share)}: the GPU alone is now busy for longer than a step took`,
+      ),
     ],
+    [
+      'Work per step',
+      ifKnown(workScale, (scale) => `${scale > 1 ? 'grew' : 'shrank'} to ${digits(scale)}× the samples or tokens`),
+    ],
+    [
+      'For the same work',
+      ifKnown(workScale, (scale) =>
+        [...sameWorkText(step, 'wall', scale), ...sameWorkText(gpu, 'GPU', scale)].join(', '),
+      ),
+    ],
+    [
+      'Gate',
+      gate &&
+        `${gate.outcome}, at ${percent(gate.failOver)} slower${workScale ? '; it judges a step, whatever work that holds' : ''}`,
+    ],
+    ['Inconclusive', doubt],
+    [
+      'Advice taken',
+      prediction &&
+        listed(
+          prediction.fixes.map((fix) => (prediction.partlyLeft.includes(fix) ? `${fix} (a small part is left)` : fix)),
+        ),
+    ],
+    ['GPU saving', prediction && savingText(prediction.predictedGpuSavingUs, prediction.achievedGpuSavingUs)],
     [
       'Step saving',
       prediction?.predictedStepSavingUs &&
-        `predicted ${rangeText(prediction.predictedStepSavingUs)}, achieved ${duration(prediction.achievedStepSavingUs!)}`,
+        savingText(prediction.predictedStepSavingUs, prediction.achievedStepSavingUs!),
     ],
   ];
 }

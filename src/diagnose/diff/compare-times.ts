@@ -42,3 +42,9 @@ export function compareTimes(before: readonly number[], after: readonly number[]
   const margin = Math.hypot(scatter, RUN_TO_RUN[metric] * (1 + change));
   return { beforeUs, afterUs, change, interval: { low: Math.max(-1, change - margin), high: change + margin } };
 }
+
+/** No step is shorter than its GPU-busy time, which is steady, so this bound holds however few the steps. */
+export function leastStepChange(stepsBeforeUs: readonly number[], busyAfterUs: readonly number[]): number {
+  const leastBusyUs = busyAfterUs.reduce((least, us) => Math.min(least, us));
+  return (leastBusyUs / mean(stepsBeforeUs)) * (1 - Math.hypot(RUN_TO_RUN.step, RUN_TO_RUN.gpu)) - 1;
+}

@@ -1,27 +1,21 @@
 // What changed between two reports, and whether the advice came true.
 import { counted, percent } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
-import { sumBy } from '../../core/numbers.ts';
 import type { Warning } from '../../profile/profile.ts';
-import type { Finding, Range, Report } from '../report.ts';
-import { compareTimes, FEWEST_STEPS, type Metric, type TimeChange } from './compare-times.ts';
+import type { Report } from '../report.ts';
+import { compareTimes, FEWEST_STEPS, leastStepChange, type Metric, type TimeChange } from './compare-times.ts';
+import { seemUnrelated, workScaleOf } from './compare-work.ts';
 import { type BuildChange, changedBuilds } from './match-builds.ts';
 import { matchOps, type OpChange } from './match-ops.ts';
+import { type Prediction, predictionFor } from './prediction.ts';
+
+export type { Prediction };
 
 export interface DiffOptions {
   /** What the verdict and the gate are about: wall time (the default where both have a timeline) or GPU-busy time. */
   readonly metric?: Metric;
   /** The slowdown, as a share, above which the gate fails. */
   readonly failOver?: number;
-}
-
-export interface Prediction {
-  /** The findings of the first report that the second no longer has. */
-  readonly fixes: readonly string[];
-  readonly predictedGpuSavingUs: Range;
-  readonly predictedStepSavingUs: Range | null;
-  readonly achievedGpuSavingUs: number;
-  readonly achievedStepSavingUs: number | null;
 }
 
 export interface Diff {
@@ -35,6 +29,10 @@ export interface Diff {
   /** Null without a timeline. */
   readonly step: TimeChange | null;
   readonly gpu: TimeChange | null;
+  /** Set where the second's GPU-busy time alone exceeds the first's step: the step grew by at least this share. */
+  readonly leastStepChange: number | null;
+  /** Set where the second step takes this many times as many samples or tokens. The gate still judges a step. */
+  readonly workScale: number | null;
   readonly prediction: Prediction | null;
   readonly ops: readonly OpChange[];
   readonly builds: readonly BuildChange[];
@@ -43,17 +41,25 @@ export interface Diff {
 
 /** An interval within this of no change is "unchanged"; a wider one around 0 says nothing. */
 const UNCHANGED_SHARE = 0.05;
-const MOST_LEFT_SHARE = 0.25;
+const UNRELATED: Warning = {
+  code: 'different-work',
+  message:
+    'The profiles seem to be of different workloads: few ops match, and their matrix work differs. No advice is scored.',
+};
 const DAMAGE_CODES = ['cut-short', 'damaged-file', 'damaged-events', 'no-timestamp', 'no-duration', 'trailing-events'];
 
-function verdictOf({ interval }: TimeChange): Diff['verdict'] {
+/** `least` is a lower bound on the change that holds without an interval. */
+function verdictOf({ interval }: TimeChange, least: number): Diff['verdict'] {
+  if (least > 0) return 'slower';
   if (!interval) return 'inconclusive';
   if (interval.high < 0 || interval.low > 0) return interval.high < 0 ? 'faster' : 'slower';
   return Math.max(-interval.low, interval.high) <= UNCHANGED_SHARE ? 'unchanged' : 'inconclusive';
 }
 
-const gateOutcome = ({ interval }: TimeChange, failOver: number): NonNullable<Diff['gate']>['outcome'] =>
-  interval && interval.low > failOver ? 'failed' : interval && interval.high <= failOver ? 'passed' : 'inconclusive';
+function gateOutcome({ interval }: TimeChange, least: number, failOver: number): NonNullable<Diff['gate']>['outcome'] {
+  if (Math.max(least, interval?.low ?? -1) > failOver) return 'failed';
+  return interval && interval.high <= failOver ? 'passed' : 'inconclusive';
+}
 
 function doubtAbout({ interval }: TimeChange, metric: Metric, fewestRecorded: number): string {
   const advice =
@@ -61,38 +67,6 @@ function doubtAbout({ interval }: TimeChange, metric: Metric, fewestRecorded: nu
   return interval
     ? `The change could be anything from ${percent(interval.low)} to ${percent(interval.high)}. ${advice}`
     : `One side has only ${counted(fewestRecorded, 'step')}, and wall time needs ${FEWEST_STEPS[metric]}. ${advice}`;
-}
-
-/** A change also removes the findings that it overlaps, so of those only the one that fits the result best is taken as made. */
-function findingsMade(before: Report, after: Report, achievedGpuUs: number): Finding[] {
-  const sizeOf = (finding?: Finding): number =>
-    Math.max(finding?.gpuSavingUs?.expected ?? 0, finding?.stepSavingUs?.expected ?? 0);
-  const miss = ({ gpuSavingUs }: Finding): number => Math.abs(gpuSavingUs!.expected - achievedGpuUs);
-  const gone = before.findings
-    .filter((finding) => finding.gpuSavingUs && !finding.perSample)
-    .filter(
-      (finding) => sizeOf(after.findings.find(({ fix }) => fix === finding.fix)) <= MOST_LEFT_SHARE * sizeOf(finding),
-    )
-    .sort((a, b) => miss(a) - miss(b));
-  const made: Finding[] = [];
-  for (const finding of gone) if (!made.some(({ overlaps }) => overlaps.includes(finding.fix))) made.push(finding);
-  return made;
-}
-
-function predictionFor(before: Report, after: Report, step: TimeChange | null, gpu: TimeChange): Prediction | null {
-  const made = after.device.gpu === before.device.gpu ? findingsMade(before, after, gpu.beforeUs - gpu.afterUs) : [];
-  if (made.length === 0) return null;
-  const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range => {
-    const end = (which: keyof Range): number => sumBy(made, (finding) => finding[field]![which]);
-    return { low: end('low'), expected: end('expected'), high: end('high') };
-  };
-  return {
-    fixes: made.map(({ fix }) => fix),
-    predictedGpuSavingUs: total('gpuSavingUs'),
-    predictedStepSavingUs: step && total('stepSavingUs'),
-    achievedGpuSavingUs: gpu.beforeUs - gpu.afterUs,
-    achievedStepSavingUs: step && step.beforeUs - step.afterUs,
-  };
 }
 
 function warningsFor(before: Report, after: Report): Warning[] {
@@ -129,36 +103,51 @@ export function diffReports(before: Report, after: Report, options: DiffOptions 
   if (before.format === 'compiler-log' && after.format === 'compiler-log') {
     if (failOver !== undefined)
       throw new InputError('compiler logs have no times to gate on; use `analyze --fail-on spills`');
-    return { ...common, verdict: null, gate: null, doubt: null, step: null, gpu: null, prediction: null, ops: [] };
+    return {
+      ...common,
+      verdict: null,
+      gate: null,
+      doubt: null,
+      step: null,
+      gpu: null,
+      leastStepChange: null,
+      workScale: null,
+      prediction: null,
+      ops: [],
+    };
   }
   for (const [side, { steps }] of Object.entries({ first: before, second: after }))
     if (!steps.mean || !(steps.mean.durationUs > steps.mean.idleUs))
       throw new InputError(`the ${side} profile has no GPU time to compare`);
-  const compare = (which: Metric): TimeChange => {
-    const [first, second] = [before, after].map(({ steps }) =>
-      steps.each.map(({ durationUs, idleUs }) => durationUs - (which === 'gpu' ? idleUs : 0)),
-    );
-    return compareTimes(first!, second!, which);
-  };
+  const timesUs = ({ steps }: Report, which: Metric): number[] =>
+    steps.each.map(({ durationUs, idleUs }) => durationUs - (which === 'gpu' ? idleUs : 0));
+  const compare = (which: Metric): TimeChange => compareTimes(timesUs(before, which), timesUs(after, which), which);
   const times = { step: compare('step'), gpu: compare('gpu') };
   const step = hasTimelines ? times.step : null;
   // Missing events would pass for a gain.
   const isDamaged = common.warnings.some(({ code }) => DAMAGE_CODES.includes(code));
   const judged = isDamaged ? { ...times[metric], interval: null } : times[metric];
-  const verdict = verdictOf(judged);
-  const gate = failOver === undefined ? null : { failOver, outcome: gateOutcome(judged, failOver) };
+  const least = metric === 'step' && !isDamaged ? leastStepChange(timesUs(before, 'step'), timesUs(after, 'gpu')) : -1;
+  const verdict = verdictOf(judged, least);
+  const gate = failOver === undefined ? null : { failOver, outcome: gateOutcome(judged, least, failOver) };
   const inDoubt = verdict === 'inconclusive' || gate?.outcome === 'inconclusive';
   const doubt = isDamaged
     ? 'A profile has lost events.'
     : doubtAbout(judged, metric, Math.min(before.steps.count, after.steps.count));
+  const workScale = workScaleOf(before, after);
+  const ops = matchOps(before, after, workScale);
+  const isUnrelated = !workScale && seemUnrelated(before, after, ops);
   return {
     ...common,
+    warnings: isUnrelated ? [UNRELATED, ...common.warnings] : common.warnings,
     verdict,
     gate,
     doubt: inDoubt ? doubt : null,
     step,
     gpu: times.gpu,
-    prediction: predictionFor(before, after, step, times.gpu),
-    ops: matchOps(before, after),
+    leastStepChange: least > 0 ? least : null,
+    workScale,
+    prediction: isUnrelated ? null : predictionFor({ before, after, step, gpu: times.gpu, ops, workScale }),
+    ops,
   };
 }

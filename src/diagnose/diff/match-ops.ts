@@ -58,10 +58,22 @@ function entriesOf({ kernels, transfers, steps, device }: Report, withOps: boole
   }));
 }
 
-const sizesIn = (shapes: string | null): number[] => (shapes?.match(/(?<![a-z\d])\d+/g) ?? []).map(Number);
+export const sizesIn = (shapes: string | null): number[] => (shapes?.match(/(?<![a-z\d])\d+/g) ?? []).map(Number);
 
-/** 0 for the same sizes in another type, a little more for a padded size, Infinity for another op. */
-function distance(a: Entry, b: Entry): number {
+/** Whether some sizes grew by this factor, and the others stayed. */
+export function isScaled(before: string | null, after: string | null, scale: number): boolean {
+  const [first, second] = [sizesIn(before), sizesIn(after)];
+  const changed = first.flatMap((size, index) => (size === second[index] ? [] : second[index]! / size));
+  return (
+    first.length === second.length &&
+    changed.length > 0 &&
+    changed.every((ratio) => Math.abs(ratio / scale - 1) <= SAME_SHARE)
+  );
+}
+
+/** 0 for the same sizes in another type, a little more for a padded size or another batch, Infinity for another op. */
+function distance(a: Entry, b: Entry, workScale: number | null): number {
+  if (workScale && isScaled(a.shapes, b.shapes, workScale)) return NEAR_SIZE_SHARE;
   const [first, second] = [sizesIn(a.shapes), sizesIn(b.shapes)];
   if (first.length !== second.length) return Infinity;
   const gaps = first.map((size, index) => Math.abs(size - second[index]!) / Math.max(1, size));
@@ -86,7 +98,7 @@ function changeOf(before: Entry | undefined, after: Entry | undefined): OpChange
 }
 
 /** The largest change first. Only what both sides recorded is compared. */
-export function matchOps(before: Report, after: Report): OpChange[] {
+export function matchOps(before: Report, after: Report, workScale: number | null): OpChange[] {
   const bothHave = (field: 'op' | 'shapes'): boolean =>
     [before, after].every(({ kernels }) => kernels.some((kernel) => kernel[field]));
   const [earlier, later] = [before, after].map((report) => entriesOf(report, bothHave('op'), bothHave('shapes'))) as [
@@ -99,9 +111,9 @@ export function matchOps(before: Report, after: Report): OpChange[] {
   for (const reach of [-1, 0, Number.MAX_VALUE])
     for (const entry of earlier.filter((each) => !partners.has(each))) {
       const nearest = maxBy(unmatched.get(entry.op) ?? [], (other) =>
-        reach < 0 ? Number(other.shapes === entry.shapes) : -distance(entry, other),
+        reach < 0 ? Number(other.shapes === entry.shapes) : -distance(entry, other, workScale),
       );
-      if (!nearest || distance(entry, nearest) > reach) continue;
+      if (!nearest || distance(entry, nearest, workScale) > reach) continue;
       partners.set(entry, nearest);
       unmatched.get(entry.op)!.delete(nearest);
     }

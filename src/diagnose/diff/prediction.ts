@@ -1,0 +1,99 @@
+// Which advice of the first report was taken, and what it won beside what was predicted.
+import { sumBy } from '../../core/numbers.ts';
+import type { Finding, Range, Report } from '../report.ts';
+import type { TimeChange } from './compare-times.ts';
+import type { OpChange } from './match-ops.ts';
+
+export interface Prediction {
+  /** The findings of the first report that were made. */
+  readonly fixes: readonly string[];
+  /** Those of them of which the second report still has a small part. */
+  readonly partlyLeft: readonly string[];
+  /** Whether the batch grew, so that all savings are for the samples of one earlier step. */
+  readonly perSample: boolean;
+  readonly predictedGpuSavingUs: Range;
+  readonly predictedStepSavingUs: Range | null;
+  readonly achievedGpuSavingUs: number;
+  readonly achievedStepSavingUs: number | null;
+}
+
+export interface Comparison {
+  readonly before: Report;
+  readonly after: Report;
+  readonly step: TimeChange | null;
+  readonly gpu: TimeChange;
+  readonly ops: readonly OpChange[];
+  readonly workScale: number | null;
+}
+
+const MOST_LEFT_SHARE = 0.25;
+const LEAST_WON_SHARE = 0.25;
+/** A smaller gain of GPU time is chance. */
+const NOISE_SHARE = 0.005;
+const SAME_SCALE_SHARE = 0.1;
+
+const sizeUs = ({ gpuSavingUs, stepSavingUs }: Finding): number =>
+  gpuSavingUs ? Math.max(gpuSavingUs.expected, stepSavingUs?.expected ?? 0) : Infinity;
+const savedUs = ({ beforeUs, afterUs }: TimeChange, workScale = 1): number => beforeUs - afterUs / workScale;
+
+/** A finding also vanishes when something else gets slower and hides it, so the change itself must show. */
+function leftItsMark(finding: Finding, { before, after, step, gpu, ops }: Comparison): boolean {
+  if (finding.fix === 'cuda-graph' && typeof after.steps.graphLaunchesPerStep === 'number')
+    return after.steps.graphLaunchesPerStep > (before.steps.graphLaunchesPerStep ?? 0);
+  const wonUs = Math.max(savedUs(gpu), step ? savedUs(step) : 0);
+  // Overlap hides a collective without shortening it.
+  const touched = ops.filter(
+    ({ op, shapesBefore, status }) =>
+      status !== 'new' &&
+      finding.fix !== 'overlap-communication' &&
+      finding.ops.some((each) => each.op === op && (shapesBefore === null || each.shapes === shapesBefore)),
+  );
+  if (touched.length === 0) return wonUs >= LEAST_WON_SHARE * sizeUs(finding);
+  const touchedUs = sumBy(touched, ({ beforeUs }) => beforeUs);
+  const shrunkUs = touchedUs - sumBy(touched, ({ afterUs }) => afterUs);
+  return (
+    wonUs > NOISE_SHARE * gpu.beforeUs &&
+    touched.some(({ status }) => status === 'faster' || status === 'gone') &&
+    shrunkUs >= LEAST_WON_SHARE * Math.min(touchedUs, finding.gpuSavingUs!.expected)
+  );
+}
+
+/** A change also removes the findings that it overlaps, so of those only the one that fits the result best is taken as made. */
+function findingsMade(comparison: Comparison): Finding[] {
+  const { before, after, gpu, workScale } = comparison;
+  const priced = before.findings.filter(({ gpuSavingUs }) => gpuSavingUs);
+  // Only a prediction for this very batch can be checked.
+  if (workScale) return priced.filter((each) => Math.abs((each.workScale ?? 0) / workScale - 1) <= SAME_SCALE_SHARE);
+  const missUs = ({ gpuSavingUs }: Finding): number => Math.abs(gpuSavingUs!.expected - savedUs(gpu));
+  const gone = priced
+    .filter(
+      (finding) =>
+        !finding.perSample &&
+        !after.findings.some((left) => left.fix === finding.fix && sizeUs(left) > MOST_LEFT_SHARE * sizeUs(finding)) &&
+        leftItsMark(finding, comparison),
+    )
+    .sort((a, b) => missUs(a) - missUs(b));
+  const made: Finding[] = [];
+  for (const finding of gone) if (!made.some(({ overlaps }) => overlaps.includes(finding.fix))) made.push(finding);
+  return made;
+}
+
+export function predictionFor(comparison: Comparison): Prediction | null {
+  const { before, after, step, gpu, workScale } = comparison;
+  const made = after.device.gpu === before.device.gpu ? findingsMade(comparison) : [];
+  if (made.length === 0) return null;
+  const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range => {
+    const end = (which: keyof Range): number => sumBy(made, (finding) => finding[field]![which]);
+    return { low: end('low'), expected: end('expected'), high: end('high') };
+  };
+  const fixes = made.map(({ fix }) => fix);
+  return {
+    fixes,
+    partlyLeft: fixes.filter((fix) => after.findings.some((left) => left.fix === fix)),
+    perSample: workScale !== null,
+    predictedGpuSavingUs: total('gpuSavingUs'),
+    predictedStepSavingUs: step && total('stepSavingUs'),
+    achievedGpuSavingUs: savedUs(gpu, workScale ?? 1),
+    achievedStepSavingUs: step && savedUs(step, workScale ?? 1),
+  };
+}
