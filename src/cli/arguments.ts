@@ -41,7 +41,7 @@ export function byteCount(text: string): number {
 
 export function timeUs(text: string): number {
   const [, amount, unit] = /^(\d+(?:\.\d+)?)\s*(us|µs|ms|s)$/.exec(text) ?? [];
-  if (!Number(amount)) throw new InvalidArgumentError('It must be a time with its unit, such as 180ms, 950us or 1.2s.');
+  if (!Number(amount)) throw new InvalidArgumentError('It must be a time with its unit, such as 190ms, 950us or 1.2s.');
   return Number(amount) * (unit === 's' ? 1e6 : unit === 'ms' ? 1e3 : 1);
 }
 
