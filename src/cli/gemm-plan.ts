@@ -1,12 +1,13 @@
 import { Command, InvalidArgumentError, Option } from '@commander-js/extra-typings';
-import { InputError, requireInteger } from '../core/input-error.ts';
+import { InputError } from '../core/input-error.ts';
 import { nearbySizes } from '../model/gemm/nearby.ts';
 import { type Plan, type PlanRequest, planGemm } from '../model/gemm/plan.ts';
-import { GEMM_TYPES, type GemmType, LAYOUTS, type Layout } from '../model/gemm/problem.ts';
+import { GEMM_TYPES, type GemmType, type Layout } from '../model/gemm/problem.ts';
 import { loadGpu, withTextOf } from '../node/user-files.ts';
 import { planTable, planText } from '../report/plan-text.ts';
 import { gemmShape, jsonOption, sizes, wholeNumber } from './arguments.ts';
 import { printResult } from './output.ts';
+import { groupRows, groupsOption, layoutOption } from './product-options.ts';
 
 const MOST_SWEEP_POINTS = 5000;
 const MOST_EVEN_STEPS = 32;
@@ -42,13 +43,6 @@ function sweep(text: string): Sweep {
   return { axis: name.toLowerCase() as Sweep['axis'], values };
 }
 
-/** One number is a count of even groups; more are each group's rows. */
-function groupRows(m: number, given: readonly number[] | undefined): readonly number[] | undefined {
-  if (given?.length !== 1) return given;
-  const count = requireInteger('the number of groups', given[0]!, 1, 4096);
-  return Array.from({ length: count }, (_, group) => Math.floor(m / count) + (group < m % count ? 1 : 0));
-}
-
 async function plansFromCsv(text: string, plan: (request: PlanRequest) => Plan[]): Promise<Plan[]> {
   const { mapRecords } = await import('../core/csv.ts');
   return mapRecords(text, { m: [], n: [], k: [], batch: [], dtype: ['type'], layout: [] }, ['m', 'n', 'k'], (row) => {
@@ -68,13 +62,9 @@ export const gemmPlanCommand = new Command('plan')
   .argument('[MxNxK]', 'the product: C is M×N, summed over K', gemmShape)
   .requiredOption('--gpu <ids>', 'a card from `warpsight gpus` or a JSON file; several, with commas, go side by side')
   .addOption(new Option('--dtype <type>', 'the number type').choices(GEMM_TYPES).default('bf16' as const))
-  .addOption(
-    new Option('--layout <layout>', 'which of A and B are stored transposed; x @ W.T is NT')
-      .choices(LAYOUTS)
-      .default('NT' as const),
-  )
+  .addOption(layoutOption())
   .option('--batch <count>', 'independent products in one launch', wholeNumber)
-  .option('--groups <rows>', "experts that share M: their count, or each one's rows as 512,0,37", sizes)
+  .addOption(groupsOption())
   .option('--tile <MxN[xK]>', 'also price this block tile', sizes)
   .option('--stages <count>', 'also price this pipeline depth', wholeNumber)
   .option('--sweep <axis=from:to[:step]>', 'a table over m, n, k or batch', sweep)

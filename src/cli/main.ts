@@ -4,11 +4,17 @@ import manifest from '../../package.json' with { type: 'json' };
 import { printable } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import { analyzeCommand } from './analyze.ts';
+import { calibrateCommand } from './calibrate.ts';
 import { diffCommand } from './diff.ts';
 import { gemmBenchCommand } from './gemm-bench.ts';
+import { gemmCheckCommand } from './gemm-check.ts';
+import { gemmLadderCommand } from './gemm-ladder.ts';
 import { gemmPlanCommand } from './gemm-plan.ts';
+import { gemmTableCommand } from './gemm-table.ts';
+import { gemmTuneCommand } from './gemm-tune.ts';
 import { gpusCommand } from './gpus.ts';
 import { occupancyCommand } from './occupancy.ts';
+import { clearProgress } from './progress.ts';
 import { schemaCommand } from './schema.ts';
 import { simulateCommand } from './simulate.ts';
 
@@ -21,8 +27,16 @@ const program = new Command('warpsight')
   .addCommand(diffCommand)
   .addCommand(occupancyCommand)
   .addCommand(
-    new Command('gemm').description('matrix products').addCommand(gemmPlanCommand).addCommand(gemmBenchCommand),
+    new Command('gemm')
+      .description('matrix products')
+      .addCommand(gemmPlanCommand)
+      .addCommand(gemmLadderCommand)
+      .addCommand(gemmBenchCommand)
+      .addCommand(gemmTuneCommand)
+      .addCommand(gemmTableCommand)
+      .addCommand(gemmCheckCommand),
   )
+  .addCommand(calibrateCommand)
   .addCommand(simulateCommand)
   .addCommand(gpusCommand)
   .addCommand(schemaCommand);
@@ -40,6 +54,7 @@ process.stdout.on('error', (error: NodeJS.ErrnoException) => {
 try {
   await program.parseAsync();
 } catch (error) {
+  clearProgress();
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : BAD_INPUT;
   else if (error instanceof InputError) {
     console.error(`warpsight: ${printable(error.message)}`);

@@ -1,6 +1,7 @@
 import colors from 'picocolors';
 import { clamp } from '../core/numbers.ts';
 import { type Terminal, terminal } from '../report/terminal.ts';
+import { clearProgress } from './progress.ts';
 
 /** The exit code for a failed gate or a wrong GPU result. */
 export const FAILED = 1;
@@ -11,8 +12,10 @@ export function screen(): Terminal {
   return terminal(isTTY && columns ? clamp(columns, 60, 160) : 120, colored);
 }
 
-export const printLines = (lines: readonly string[]): void =>
-  void process.stdout.write(`${lines.join('\n').replace(/^\n/, '')}\n`);
+export function printLines(lines: readonly string[]): void {
+  clearProgress();
+  process.stdout.write(`${lines.join('\n').replace(/^\n/, '')}\n`);
+}
 
 export const printJson = (value: unknown): void =>
   printLines([JSON.stringify(value, null, process.stdout.isTTY ? 2 : undefined)]);

@@ -1,33 +1,26 @@
 // One GPU with one stream. What is made through it is released, newest first, when its scope or the device closes.
-import { driver } from './driver.ts';
-import { addressOf, cString, GpuError, outHandle, outInteger } from './library.ts';
+import { byteSize } from '../core/format.ts';
+import { DriverError, driver, OUT_OF_MEMORY } from './driver.ts';
+import { type DeviceKernel, kernelOf } from './kernel.ts';
+import { cString, GpuError, outHandle, outInteger } from './library.ts';
 
-const ATTRIBUTE = { smCount: 16, l2Bytes: 38, computeMajor: 75, computeMinor: 76 };
-const FUNCTION_ATTRIBUTE = { registers: 4, maxDynamicSharedBytes: 8 };
+// biome-ignore format: a table
+const ATTRIBUTE = { clockKhz: 13, smCount: 16, memoryClockKhz: 36, memoryBusBits: 37, l2Bytes: 38, computeMajor: 75, computeMinor: 76 };
 const NON_BLOCKING_STREAM = 1;
 const RELAXED_CAPTURE = 2;
+const OLDEST_DRIVER = 12_000;
 
-export interface LaunchShape {
-  readonly grid: readonly number[];
-  readonly threads: number;
-  readonly sharedBytes?: number;
-}
+type Release = () => void;
 
-/** A bigint is a pointer or a 64-bit integer, a number a 32-bit integer, and bytes a struct passed by value. */
-export type KernelArgument = bigint | number | Uint8Array;
-
-export interface DeviceKernel {
-  readonly registers: number;
-  launch(shape: LaunchShape, ...args: KernelArgument[]): void;
-  /** For a kernel with a fixed cluster size. */
-  activeClusters(shape: LaunchShape): number;
-}
-
-function parameterBytes(argument: KernelArgument): Buffer {
-  if (argument instanceof Uint8Array) return Buffer.from(argument);
-  const bytes = Buffer.alloc(8);
-  bytes.writeBigInt64LE(BigInt.asIntN(64, BigInt(argument)));
-  return bytes;
+function releaseAll(releases: Release[]): void {
+  for (const release of releases.reverse()) {
+    try {
+      release();
+    } catch (error) {
+      // After a kernel's fault every call fails alike, and the fault has been reported already.
+      if (!(error instanceof GpuError)) throw error;
+    }
+  }
 }
 
 export class Device {
@@ -36,11 +29,20 @@ export class Device {
   readonly smCount: number;
   readonly l2Bytes: number;
   readonly memoryBytes: number;
+  readonly boostMhz: number;
+  readonly memoryGbPerSecond: number;
   readonly stream: bigint;
-  private readonly releases: (() => void)[] = [];
+  private readonly context: bigint;
+  /** The first lasts as long as the device. */
+  private readonly scopes: Release[][] = [[]];
   private readonly events: readonly [bigint, bigint];
 
   constructor(index = 0) {
+    const version = outInteger((out) => driver('cuDriverGetVersion', out));
+    if (version < OLDEST_DRIVER)
+      throw new GpuError(
+        `the NVIDIA driver supports CUDA ${Math.floor(version / 1000)}.${(version % 1000) / 10}, and 12.0 or later is needed; update it`,
+      );
     driver('cuInit', 0);
     const device = outInteger((out) => driver('cuDeviceGet', out, index));
     const attribute = (id: number): number => outInteger((out) => driver('cuDeviceGetAttribute', out, id, device));
@@ -50,20 +52,25 @@ export class Device {
     this.computeCapability = `${attribute(ATTRIBUTE.computeMajor)}.${attribute(ATTRIBUTE.computeMinor)}`;
     this.smCount = attribute(ATTRIBUTE.smCount);
     this.l2Bytes = attribute(ATTRIBUTE.l2Bytes);
+    this.boostMhz = attribute(ATTRIBUTE.clockKhz) / 1e3;
+    this.memoryGbPerSecond = (2 * attribute(ATTRIBUTE.memoryClockKhz) * attribute(ATTRIBUTE.memoryBusBits)) / 8e6;
     this.memoryBytes = Number(outHandle((out) => driver('cuDeviceTotalMem_v2', out, device)));
 
-    driver(
-      'cuCtxSetCurrent',
-      outHandle((out) => driver('cuDevicePrimaryCtxRetain', out, device)),
-    );
+    this.context = outHandle((out) => driver('cuDevicePrimaryCtxRetain', out, device));
     this.onRelease(() => driver('cuDevicePrimaryCtxRelease_v2', device));
+    this.activate();
     this.stream = this.owned((out) => driver('cuStreamCreate', out, NON_BLOCKING_STREAM), 'cuStreamDestroy_v2');
     const event = (): bigint => this.owned((out) => driver('cuEventCreate', out, 0), 'cuEventDestroy_v2');
     this.events = [event(), event()];
   }
 
-  onRelease(release: () => void): void {
-    this.releases.push(release);
+  /** The driver's calls go to whichever device did this last. */
+  activate(): void {
+    driver('cuCtxSetCurrent', this.context);
+  }
+
+  onRelease(release: Release): void {
+    this.scopes.at(-1)!.push(release);
   }
 
   private owned(create: (out: BigUint64Array) => void, destroy: Parameters<typeof driver>[0]): bigint {
@@ -72,36 +79,50 @@ export class Device {
     return handle;
   }
 
-  private releaseDownTo(count: number): void {
-    for (const release of this.releases.splice(count).reverse()) {
-      try {
-        release();
-      } catch (error) {
-        // After a kernel's fault every call fails alike, and the fault has been reported already.
-        if (!(error instanceof GpuError)) throw error;
-      }
-    }
-  }
-
   scoped<Result>(work: () => Result): Result {
-    const count = this.releases.length;
+    this.scopes.push([]);
     try {
       return work();
     } finally {
-      this.releaseDownTo(count);
+      releaseAll(this.scopes.pop()!);
     }
   }
 
   close(): void {
-    this.releaseDownTo(0);
+    releaseAll(this.scopes.splice(0).flat());
+  }
+
+  /** Memory that only `free` releases. */
+  allocateUnscoped(bytes: number): bigint {
+    try {
+      return outHandle((out) => driver('cuMemAlloc_v2', out, Math.max(1, Math.min(bytes, Number.MAX_SAFE_INTEGER))));
+    } catch (error) {
+      if (!(error instanceof DriverError && error.status === OUT_OF_MEMORY)) throw error;
+      const freeBytes = Number(outHandle((out) => driver('cuMemGetInfo_v2', out, new BigUint64Array(1))));
+      throw new GpuError(
+        `the GPU is out of memory: ${byteSize(bytes)} more were needed, and ${byteSize(freeBytes)} of ${byteSize(this.memoryBytes)} are free`,
+      );
+    }
+  }
+
+  /** Waits for the work that may still use it. */
+  free(address: bigint): void {
+    releaseAll([() => driver('cuMemFree_v2', address), () => this.synchronize()]);
   }
 
   allocate(bytes: number): bigint {
-    return this.owned((out) => driver('cuMemAlloc_v2', out, Math.max(1, bytes)), 'cuMemFree_v2');
+    const address = this.allocateUnscoped(bytes);
+    this.onRelease(() => this.free(address));
+    return address;
   }
 
   fill(address: bigint, byte: number, bytes: number): void {
     driver('cuMemsetD8Async', address, byte, bytes, this.stream);
+  }
+
+  upload(address: bigint, from: ArrayBufferView): void {
+    driver('cuMemcpyHtoDAsync_v2', address, from, from.byteLength, this.stream);
+    this.synchronize();
   }
 
   download<View extends ArrayBufferView>(address: bigint, into: View): View {
@@ -114,40 +135,11 @@ export class Device {
     driver('cuStreamSynchronize', this.stream);
   }
 
-  loadKernel(cubin: Uint8Array, name: string, maxSharedBytes = 0): DeviceKernel {
-    const module = this.owned((out) => driver('cuModuleLoadData', out, cubin), 'cuModuleUnload');
-    const kernel = outHandle((out) => driver('cuModuleGetFunction', out, module, name));
-    driver('cuFuncSetAttribute', kernel, FUNCTION_ATTRIBUTE.maxDynamicSharedBytes, maxSharedBytes);
-    const sizes = ({ grid, threads, sharedBytes = 0 }: LaunchShape): number[] => [
-      grid[0]!,
-      grid[1] ?? 1,
-      grid[2] ?? 1,
-      threads,
-      1,
-      1,
-      sharedBytes,
-    ];
-    return {
-      registers: outInteger((out) => driver('cuFuncGetAttribute', out, FUNCTION_ATTRIBUTE.registers, kernel)),
-      launch: (shape, ...args) => {
-        const parameters = args.map(parameterBytes);
-        driver(
-          'cuLaunchKernel',
-          kernel,
-          ...sizes(shape),
-          this.stream,
-          BigUint64Array.from(parameters, addressOf),
-          null,
-        );
-        // Only their addresses were passed, so this keeps the buffers alive until the call has returned.
-        parameters.length = 0;
-      },
-      activeClusters: (shape) => {
-        const launchConfig = new Uint32Array(14);
-        launchConfig.set(sizes(shape));
-        return outInteger((out) => driver('cuOccupancyMaxActiveClusters', out, kernel, launchConfig));
-      },
-    };
+  /** Returns a way to get its kernels, which stay loaded until the device closes. */
+  loadModule(cubin: Uint8Array): (name: string) => DeviceKernel {
+    const module = outHandle((out) => driver('cuModuleLoadData', out, cubin));
+    this.scopes[0]!.push(() => driver('cuModuleUnload', module));
+    return (name) => kernelOf(module, name, this.stream);
   }
 
   /** Records what `enqueue` launches, and returns a function that launches it all again with one call. */

@@ -8,6 +8,9 @@ import { InputError } from '../core/input-error.ts';
 /** There is no usable GPU, driver or library, or the GPU refused a request. */
 export class GpuError extends InputError {}
 
+/** There is no GPU at all, as opposed to one that cannot be used. */
+export class NoGpuError extends GpuError {}
+
 /** Handles and device addresses are bigints; host memory is a typed array. */
 export type NativeArgument = number | bigint | string | readonly string[] | ArrayBufferView | null;
 type NativeFunction = (...args: NativeArgument[]) => number | string;
@@ -16,7 +19,7 @@ function koffi(): typeof Koffi {
   try {
     return createRequire(import.meta.url)('koffi');
   } catch {
-    throw new GpuError('GPU commands need the optional package koffi: run `npm install koffi`');
+    throw new NoGpuError('GPU commands need the optional package koffi: run `npm install koffi`');
   }
 }
 
@@ -69,7 +72,7 @@ export class NativeLibrary<Name extends string> {
   constructor(
     fileNames: readonly string[],
     private readonly signatures: Readonly<Record<Name, string>>,
-    whenMissing: string,
+    whenMissing: GpuError,
   ) {
     const { load } = koffi();
     const candidates = fileNames.flatMap((name) => [
@@ -86,7 +89,7 @@ export class NativeLibrary<Name extends string> {
         // Try the next place.
       }
     }
-    throw new GpuError(whenMissing);
+    throw whenMissing;
   }
 
   call(name: Name, ...args: NativeArgument[]): number | string {

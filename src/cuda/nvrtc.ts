@@ -3,6 +3,7 @@ import { cString, GpuError, type NativeArgument, NativeLibrary, outHandle } from
 
 const SIGNATURES = {
   nvrtcGetErrorString: 'i>s',
+  nvrtcVersion: 'pp',
   nvrtcCreateProgram: 'pssiSS',
   nvrtcDestroyProgram: 'p',
   nvrtcCompileProgram: 'hiS',
@@ -19,7 +20,9 @@ function loaded(): NativeLibrary<Name> {
   library ??= new NativeLibrary(
     ['libnvrtc.so.13', 'libnvrtc.so.12', 'nvrtc64_130_0.dll', 'nvrtc64_120_0.dll'],
     SIGNATURES,
-    'NVRTC (libnvrtc, CUDA 12 or 13) was not found: set CUDA_HOME, or activate a Python environment that has PyTorch',
+    new GpuError(
+      'NVRTC (libnvrtc, CUDA 12 or 13) was not found: set CUDA_HOME, or activate a Python environment that has PyTorch',
+    ),
   );
   return library;
 }
@@ -35,6 +38,12 @@ function output(program: bigint, what: 'ProgramLog' | 'CUBIN'): Buffer {
   return bytes;
 }
 
+export function compilerVersion(): string {
+  const [major, minor] = [new Int32Array(1), new Int32Array(1)];
+  nvrtc('nvrtcVersion', major, minor);
+  return `${major[0]}.${minor[0]}`;
+}
+
 export interface Compilation {
   readonly fileName: string;
   readonly source: string;
@@ -44,6 +53,8 @@ export interface Compilation {
 }
 
 export function compileCubin({ fileName, source, headers, flags }: Compilation): Buffer {
+  if (flags.includes('-arch=sm_70') && Number(compilerVersion()) >= 13)
+    throw new GpuError('CUDA 13 no longer compiles for Volta; point CUDA_HOME at CUDA 12');
   const names = Object.keys(headers);
   const program = outHandle((out) =>
     nvrtc('nvrtcCreateProgram', out, source, fileName, names.length, Object.values(headers), names),

@@ -3,37 +3,66 @@ import { driver } from './driver.ts';
 import { addressOf } from './library.ts';
 
 const MAP_BYTES = 128;
-const UNSIGNED_TYPE_BY_BYTES: Readonly<Record<number, number>> = { 1: 0, 2: 1, 4: 2 };
+const BOX_ROW_BYTES = 128;
 const SWIZZLE_128_BYTES = 3;
 const L2_PROMOTION_256_BYTES = 3;
 
-export interface TiledMatrix {
-  readonly address: bigint;
-  readonly elementBytes: number;
+/** The driver's code for each type, and its bytes. Loading as tf32 rounds, where the tensor core would truncate. */
+const TYPES = { fp8: [0, 1], fp16: [6, 2], bf16: [9, 2], fp32: [7, 4], tf32: [11, 4] } as const;
+
+export interface TiledMatrices {
+  readonly type: keyof typeof TYPES;
+  readonly matrices: number;
   readonly rows: number;
   readonly columns: number;
-  /** A box is this many rows of 128 bytes. Loads beyond the matrix give zeros, and stores are clipped. */
+  readonly pitchBytes: number;
+  /** A box is this many rows of 128 bytes. Loads beyond a matrix give zeros, and stores are clipped. */
   readonly boxRows: number;
 }
 
-export function encodeTensorMap({ address, elementBytes, rows, columns, boxRows }: TiledMatrix): Uint8Array {
+export interface TensorMapFields {
+  readonly typeCode: number;
+  /** Innermost first. */
+  readonly sizes: readonly number[];
+  readonly strideBytes: readonly number[];
+  readonly box: readonly number[];
+}
+
+export function tensorMapFields({
+  type,
+  matrices,
+  rows,
+  columns,
+  pitchBytes,
+  boxRows,
+}: TiledMatrices): TensorMapFields {
+  const [typeCode, bytes] = TYPES[type];
+  return {
+    typeCode,
+    sizes: [columns, rows, matrices],
+    strideBytes: [pitchBytes, rows * pitchBytes],
+    box: [BOX_ROW_BYTES / bytes, boxRows, 1],
+  };
+}
+
+export function encodeTensorMap(address: bigint, tiling: TiledMatrices): Uint8Array {
   const room = Buffer.alloc(2 * MAP_BYTES);
   const padding = Number(-addressOf(room) & BigInt(MAP_BYTES - 1));
   const map = room.subarray(padding, padding + MAP_BYTES);
-  const sizes = BigUint64Array.from([columns, rows], BigInt);
-  const strideBytes = BigUint64Array.from([columns * elementBytes], BigInt);
-  const box = Uint32Array.of(128 / elementBytes, boxRows);
-  const type = UNSIGNED_TYPE_BY_BYTES[elementBytes]!;
+  const { typeCode, sizes, strideBytes, box } = tensorMapFields(tiling);
+  const arrays = [
+    BigUint64Array.from(sizes, BigInt),
+    BigUint64Array.from(strideBytes, BigInt),
+    Uint32Array.from(box),
+    Uint32Array.of(1, 1, 1),
+  ];
   driver(
     'cuTensorMapEncodeTiled',
     map,
-    type,
-    2,
+    typeCode,
+    3,
     address,
-    sizes,
-    strideBytes,
-    box,
-    Uint32Array.of(1, 1),
+    ...arrays,
     0,
     SWIZZLE_128_BYTES,
     L2_PROMOTION_256_BYTES,

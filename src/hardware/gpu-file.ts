@@ -8,6 +8,25 @@ import { type Gpu, l2PortGbPerSecond, NUMBER_TYPES } from './gpu.ts';
 // The bounds catch a figure given in the wrong unit.
 const between = (least: number, most: number): z.ZodNumber => z.number().min(least).max(most);
 
+const tflopsByType = z.partialRecord(z.enum(NUMBER_TYPES), between(0.001, 1_000_000));
+const gbPerSecond = between(1, 1_000_000);
+const latency = between(0.1, 100_000);
+
+const measuredSchema = z.strictObject({
+  readGbPerSecond: gbPerSecond,
+  copyGbPerSecond: gbPerSecond,
+  l2GbPerSecond: gbPerSecond,
+  sharedGbPerSecond: gbPerSecond,
+  sharedLatencyCycles: latency,
+  l1LatencyCycles: latency,
+  l2LatencyCycles: latency,
+  memoryLatencyNs: latency,
+  launchUs: latency,
+  launchAndWaitUs: latency,
+  burstTflops: tflopsByType,
+  sustainedTflops: tflopsByType,
+});
+
 export const gpuFileSchema = z.strictObject({
   $schema: z.string().optional(),
   formatVersion: z.literal(1).default(1),
@@ -20,7 +39,8 @@ export const gpuFileSchema = z.strictObject({
   l2Mib: between(0.1, 4096),
   l2GbPerSecond: between(10, 1_000_000).optional(),
   hostLinkGbPerSecond: between(1, 10_000).default(31.5),
-  peakTflops: z.partialRecord(z.enum(NUMBER_TYPES), between(0.001, 1_000_000)),
+  peakTflops: tflopsByType,
+  measured: measuredSchema.optional(),
 });
 
 export type GpuDescription = z.input<typeof gpuFileSchema>;
@@ -40,6 +60,6 @@ export function describeGpu(description: GpuDescription): Gpu {
     architecture,
     l2Bytes: l2Mib * 2 ** 20,
     l2GbPerSecond: file.l2GbPerSecond ?? l2PortGbPerSecond(file.smCount, file.boostMhz),
-    origin: 'described by the user',
+    origin: file.measured ? 'calibrated' : 'described by the user',
   };
 }

@@ -11,6 +11,28 @@ export interface SmArray {
   readonly smsPerGpc?: readonly number[];
 }
 
+/** The cube on which `calibrate` times cuBLAS. */
+export const CALIBRATION_SIDE = 4096;
+
+/** What `warpsight calibrate` reached on one card. Predictions follow these; floors keep to the peaks. */
+export interface Measured {
+  readonly readGbPerSecond: number;
+  /** Bytes read plus bytes written. */
+  readonly copyGbPerSecond: number;
+  readonly l2GbPerSecond: number;
+  readonly sharedGbPerSecond: number;
+  readonly sharedLatencyCycles: number;
+  readonly l1LatencyCycles: number;
+  readonly l2LatencyCycles: number;
+  readonly memoryLatencyNs: number;
+  /** An empty kernel inside a graph. */
+  readonly launchUs: number;
+  /** An empty kernel that the host launches and waits for. */
+  readonly launchAndWaitUs: number;
+  readonly burstTflops: Gpu['peakTflops'];
+  readonly sustainedTflops: Gpu['peakTflops'];
+}
+
 export interface Gpu extends SmArray {
   readonly id: string;
   readonly name: string;
@@ -24,6 +46,7 @@ export interface Gpu extends SmArray {
   readonly hostLinkGbPerSecond: number;
   /** Dense, with fp32 accumulation. A type that the card lacks is absent. */
   readonly peakTflops: Readonly<Partial<Record<NumberType, number>>>;
+  readonly measured?: Measured;
   /** Where the figures come from. */
   readonly origin: string;
 }

@@ -6,6 +6,7 @@
 //   guide      the CUDA programming guide
 //   assumed    a plausible size that no measurement here pins down
 import type { Family } from './architectures.ts';
+import type { Gpu } from './gpu.ts';
 
 export const SM_TIMING = {
   /** From an FP32 or integer instruction to one that uses its result. Published. */
@@ -69,6 +70,19 @@ export const SM_TIMING = {
 };
 
 export type SmTiming = Readonly<typeof SM_TIMING>;
+
+/** A calibrated card's timings: those above, each scaled by what it measured over what the H100 SXM measured. */
+export function timingOf({ measured, memoryGbPerSecond }: Gpu): SmTiming {
+  if (!measured) return SM_TIMING;
+  return {
+    ...SM_TIMING,
+    sharedLatencyCycles: Math.round((SM_TIMING.sharedLatencyCycles * measured.sharedLatencyCycles) / 23),
+    l1LatencyCycles: Math.round((SM_TIMING.l1LatencyCycles * measured.l1LatencyCycles) / 32),
+    l2LatencyCycles: Math.round((SM_TIMING.l2LatencyCycles * measured.l2LatencyCycles) / 276),
+    hbmLatencyNs: (SM_TIMING.hbmLatencyNs * measured.memoryLatencyNs) / 344,
+    hbmEfficiency: (SM_TIMING.hbmEfficiency * measured.copyGbPerSecond) / memoryGbPerSecond / 0.91,
+  };
+}
 
 /** The share of the tensor peak that warp-level `mma` reaches where the peak needs larger instructions. Published. */
 export const WARP_MMA_SHARE: Readonly<Partial<Record<Family, number>>> = { hopper: 0.63 };

@@ -1,62 +1,73 @@
-// Checks our kernel, then times it against cuBLAS's fastest algorithm.
-import { byteSize } from '../core/format.ts';
-import { clamp } from '../core/numbers.ts';
-import { cublasGemms, type GemmAddresses } from '../cuda/cublas.ts';
-import { Device } from '../cuda/device.ts';
-import { GpuError } from '../cuda/library.ts';
-import {
-  chooseConfig,
-  type GemmShape,
-  type HopperConfig,
-  loadHopperGemm,
-  requireSupportedShape,
-} from './hopper-gemm.ts';
-import { type Accuracy, Operands } from './operands.ts';
-import { timeInTurn } from './timing.ts';
+// Checks some of our kernels on one product, then times those that are right against cuBLAS.
+import type { KernelConfig } from '../model/gemm/own/configs.ts';
+import type { Matmul } from '../model/gemm/own/matmul.ts';
+import { gemmWork } from '../model/gemm/problem.ts';
+import { fastestCublas } from './baseline.ts';
+import { type Accuracy, isRight, Operands } from './operands.ts';
+import type { Runner } from './runner.ts';
+import { timeInBursts, timeUnderLoad } from './timing.ts';
 
 export interface Timing {
   readonly us: number;
   readonly tflopPerSecond: number;
 }
 
-export interface BenchResult extends GemmShape, Accuracy {
-  readonly device: string;
-  readonly config: HopperConfig;
+export interface Trial extends Accuracy {
+  readonly config: string;
+  readonly registers: number;
   /** Null for a wrong kernel, which is not timed. */
-  readonly timing: { readonly ours: Timing; readonly cublas: Timing; readonly ratio: number } | null;
+  readonly timing: Timing | null;
+  /** cuBLAS's time over this one's. */
+  readonly ratio: number | null;
 }
 
-const ROUNDS = { choosing: 3, measuring: 15 };
-const MOST_OPERAND_SETS = 256;
+export interface Bench {
+  readonly device: string;
+  readonly product: Matmul;
+  readonly sustained: boolean;
+  /** Null where cuBLAS cannot run the product. */
+  readonly cublas: Timing | null;
+  readonly trials: readonly Trial[];
+}
 
-export function benchGemm(shape: GemmShape): BenchResult {
-  requireSupportedShape(shape);
-  const { m, n, k } = shape;
-  const device = new Device();
-  try {
-    const setBytes = 2 * (m * k + n * k + m * n);
-    if (setBytes > device.memoryBytes)
-      throw new GpuError(
-        `the operands take ${byteSize(setBytes)}, and ${device.name} has ${byteSize(device.memoryBytes)}`,
-      );
-    const config = chooseConfig(shape, device.smCount);
-    const ours = loadHopperGemm(device, shape, config);
-    const operands = new Operands(device);
-    // Enough sets that none is still in L2 when its turn comes again.
-    const sets = Array.from({ length: clamp(Math.ceil((4 * device.l2Bytes) / setBytes), 1, MOST_OPERAND_SETS) }, () =>
-      operands.random(shape),
-    );
-    const result = { ...shape, device: device.name, config, ...operands.check(shape, sets[0]!, ours) };
-    if (result.wrongOutputs > 0) return { ...result, timing: null };
+export interface BenchOptions {
+  /** Under seconds of load instead of in bursts. */
+  readonly sustained?: boolean;
+  readonly rounds?: number;
+}
 
-    const rotating = (multiply: (at: GemmAddresses) => void) => (index: number) => multiply(sets[index % sets.length]!);
-    const algorithms = cublasGemms(device, shape);
-    const trialsUs = timeInTurn(device, algorithms.map(rotating), ROUNDS.choosing);
-    const fastest = algorithms[trialsUs.indexOf(Math.min(...trialsUs))]!;
-    const [oursUs, cublasUs] = timeInTurn(device, [ours, fastest].map(rotating), ROUNDS.measuring) as [number, number];
-    const timing = (us: number): Timing => ({ us, tflopPerSecond: (2 * m * n * k) / us / 1e6 });
-    return { ...result, timing: { ours: timing(oursUs), cublas: timing(cublasUs), ratio: cublasUs / oursUs } };
-  } finally {
-    device.close();
-  }
+export function benchConfigs(
+  runner: Runner,
+  matmul: Matmul,
+  configs: readonly KernelConfig[],
+  options: BenchOptions = {},
+): Bench {
+  const { device } = runner;
+  const { sustained = false, rounds = sustained ? 7 : 15 } = options;
+  return device.scoped(() => {
+    const operands = new Operands(runner, matmul, true);
+    const checked = configs.map((config) => {
+      const multiply = runner.prepare(matmul, config);
+      return { config, multiply, accuracy: operands.check(multiply) };
+    });
+    const right = checked.filter(({ accuracy }) => isRight(accuracy));
+    const baseline = fastestCublas(runner, matmul, operands);
+    const rivals = [...right.map(({ multiply }) => operands.rotating(multiply)), ...(baseline ? [baseline] : [])];
+    const timesUs = rivals.length > 0 ? (sustained ? timeUnderLoad : timeInBursts)(device, rivals, rounds) : [];
+
+    const timingOf = (us: number | undefined): Timing | null =>
+      us ? { us, tflopPerSecond: gemmWork(matmul).flops / us / 1e6 } : null;
+    const cublas = timingOf(timesUs[right.length]);
+    const trials = checked.map((each): Trial => {
+      const timing = timingOf(timesUs[right.indexOf(each)]);
+      return {
+        config: each.config.name,
+        registers: each.multiply.registers,
+        ...each.accuracy,
+        timing,
+        ratio: timing && cublas && cublas.us / timing.us,
+      };
+    });
+    return { device: device.name, product: matmul, sustained, cublas, trials };
+  });
 }

@@ -2,15 +2,18 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { compileCubin } from '../cuda/nvrtc.ts';
+import { compileCubin, compilerVersion } from '../cuda/nvrtc.ts';
+import { cachedBytes } from '../node/cache.ts';
 
 export const SOURCE_FOLDER = fileURLToPath(new URL('./cu', import.meta.url));
 
 export interface KernelSource {
   readonly fileName: string;
   /** The kernel's compile-time parameters. */
-  readonly defines: Readonly<Record<string, number>>;
+  readonly defines: Readonly<Record<string, number | string>>;
 }
+
+export const readSource = (fileName: string): string => readFileSync(join(SOURCE_FOLDER, fileName), 'utf8');
 
 /** wgmma exists only in Hopper's own target, sm_90a. */
 export const targetFor = (computeCapability: string): string =>
@@ -21,13 +24,15 @@ export const compilerFlags = ({ defines }: KernelSource): string[] => [
   ...Object.entries(defines).map(([name, value]) => `-D${name}=${value}`),
 ];
 
+/** Machine code, from the disk cache where the same sources, flags and compiler have made it before. */
 export function compile(kernel: KernelSource, computeCapability: string): Uint8Array {
-  const read = (name: string): string => readFileSync(join(SOURCE_FOLDER, name), 'utf8');
-  const headers = readdirSync(SOURCE_FOLDER).filter((name) => name.endsWith('.cuh'));
-  return compileCubin({
+  const source = readSource(kernel.fileName);
+  const headers = source.includes('#include') ? readdirSync(SOURCE_FOLDER).filter((name) => name.endsWith('.cuh')) : [];
+  const compilation = {
     fileName: kernel.fileName,
-    source: read(kernel.fileName),
-    headers: Object.fromEntries(headers.map((name) => [name, read(name)])),
+    source,
+    headers: Object.fromEntries(headers.map((name) => [name, readSource(name)])),
     flags: [`-arch=${targetFor(computeCapability)}`, ...compilerFlags(kernel)],
-  });
+  };
+  return cachedBytes('kernels', JSON.stringify([compilerVersion(), compilation]), () => compileCubin(compilation));
 }

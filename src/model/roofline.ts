@@ -44,4 +44,4 @@ const KERNEL_FIXED_US = 1.5;
 
 /** A prediction: what a well-made kernel takes to stream this much through device memory. */
 export const streamingUs = (gpu: Gpu, bytes: number): number =>
-  KERNEL_FIXED_US + transferUs(bytes, STREAMING_EFFICIENCY * gpu.memoryGbPerSecond);
+  KERNEL_FIXED_US + transferUs(bytes, gpu.measured?.copyGbPerSecond ?? STREAMING_EFFICIENCY * gpu.memoryGbPerSecond);

@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { access, constants, realpath, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { InputError } from '../core/input-error.ts';
 import { aboutFile } from './file-errors.ts';
 
 const statOrNull = (path: string) => stat(path, { bigint: true }).catch(() => null);
 
-/** Writes a file whole or not at all, and never over one of `inputs` under any name. */
-export function writeOutput(path: string, content: string, inputs: readonly string[]): Promise<void> {
+/** Refuses a path that is no place for a file, or is one of `inputs` under any name. Call it before long work. */
+export function requireWritable(path: string, inputs: readonly string[]): Promise<void> {
   return aboutFile(path, async () => {
     const existing = await statOrNull(path);
     if (existing && !existing.isFile())
@@ -15,7 +15,15 @@ export function writeOutput(path: string, content: string, inputs: readonly stri
     for (const input of await Promise.all(inputs.map(statOrNull)))
       if (existing && input?.dev === existing.dev && input.ino === existing.ino)
         throw new InputError('it is also an input; write to another file');
+    await access(dirname(existing ? await realpath(path) : path), constants.W_OK);
+  });
+}
 
+/** Writes a file whole or not at all, and never over one of `inputs`. */
+export async function writeOutput(path: string, content: string, inputs: readonly string[]): Promise<void> {
+  await requireWritable(path, inputs);
+  return aboutFile(path, async () => {
+    const existing = await statOrNull(path);
     // Renaming over a link would replace the link and leave its file stale.
     const target = existing ? await realpath(path) : path;
     const temporary = join(dirname(target), `.${basename(target).slice(0, 40)}.${randomUUID()}.tmp`);

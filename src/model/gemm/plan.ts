@@ -5,7 +5,8 @@ import { sum } from '../../core/numbers.ts';
 import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { type Floor, floorOf, uncachedTransferUs } from '../roofline.ts';
-import { constantsFor, type MeasuredError, measuredError } from './constants.ts';
+import { calibratedConstants } from './calibration.ts';
+import { type MeasuredError, measuredError } from './constants.ts';
 import { CostModel } from './cost.ts';
 import { makeTile, misfit, type Tile, type TileChoice } from './designs.ts';
 import {
@@ -126,7 +127,7 @@ function warningsFor(gpu: Gpu, problem: GemmProblem): string[] {
 /** Needs no GPU. Throws an InputError for a product or tile that the card cannot have. */
 export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
   const problem = checkedProblem(gpu, request);
-  const model = new CostModel(gpu, problem, constantsFor(gpu));
+  const model = new CostModel(gpu, problem, calibratedConstants(gpu, problem.dtype));
   const [best, ...others] = searchTilings(model, 1 + RUNNERS_UP);
   const tiling = describeTiling(gpu, problem, best!);
   const rival = (cost: NonNullable<typeof best>): RivalTiling => {

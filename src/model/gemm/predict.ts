@@ -1,6 +1,6 @@
 import { getOrCreate } from '../../core/collections.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
-import { constantsFor } from './constants.ts';
+import { calibratedConstants } from './calibration.ts';
 import { type Cost, CostModel } from './cost.ts';
 import type { GemmProblem } from './problem.ts';
 import { searchTilings } from './search.ts';
@@ -15,7 +15,7 @@ export function predictGemm(gpu: Gpu, problem: GemmProblem): Cost {
   return getOrCreate(
     remembered.get(gpu)!,
     `${m} ${n} ${k} ${batch} ${dtype} ${layout} ${groups}`,
-    () => searchTilings(new CostModel(gpu, problem, constantsFor(gpu)), 1)[0]!,
+    () => searchTilings(new CostModel(gpu, problem, calibratedConstants(gpu, dtype)), 1)[0]!,
   );
 }
 

@@ -2,7 +2,7 @@
 import { clamp, sumBy } from '../../core/numbers.ts';
 import { PARTITIONS_PER_SM } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
-import { SM_TIMING, type SmTiming, TIMED_GPU_ID } from '../../hardware/sm-timing.ts';
+import { type SmTiming, TIMED_GPU_ID, timingOf } from '../../hardware/sm-timing.ts';
 import { type Launch, modelLaunch } from '../launch.ts';
 import { byName, PIPE, PIPES, type Pipe, STALL, STALL_REASONS, type StallReason, TOTAL } from './counters.ts';
 import type { KernelDescription } from './kernel.ts';
@@ -60,7 +60,7 @@ const unitsOf = (pipe: Pipe): number => (['loadStore', 'l2', 'hbm'].includes(pip
 const accuracyOn = (gpu: Gpu): string =>
   gpu.id === TIMED_GPU_ID && gpu.smsPerGpc
     ? 'error was measured on this card, the H100 SXM, and on no other'
-    : `error was measured only on the H100 SXM; this takes its latencies and the rates of the ${gpu.name}`;
+    : `error was measured only on the H100 SXM; this takes ${gpu.measured ? 'the calibration' : 'its latencies and the rates'} of the ${gpu.name}`;
 
 /** The blocks of the SM that gets the most. Clusters may leave some SMs without any. */
 export function busiestSm(gpu: Gpu, launch: Launch, blocks: number): { blocks: number; residentBlocks: number } {
@@ -82,7 +82,7 @@ export function simulateChecked(gpu: Gpu, kernel: KernelDescription, overrides: 
   if (cannotLaunch !== null) return { ...subject, cannotLaunch, timeUs: null, gbPerSecond: null, tflops: null };
 
   const sm = busiestSm(gpu, launch, kernel.blocks);
-  const { timing = SM_TIMING, residentBlocks = sm.residentBlocks } = overrides;
+  const { timing = timingOf(gpu), residentBlocks = sm.residentBlocks } = overrides;
   const busySms = kernel.blocks / sm.blocks;
   const machine = machineFor(gpu, kernel, { busySms, residentBlocks, carveoutBytes: launch.carveoutBytes }, timing);
   const { counters, timeline, extrapolated } = estimateSm(compile(kernel, machine), machine, sm.blocks, residentBlocks);

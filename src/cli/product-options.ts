@@ -1,0 +1,49 @@
+// What the commands that run or emit kernels share.
+import { Command, Option } from '@commander-js/extra-typings';
+import { requireInteger } from '../core/input-error.ts';
+import {
+  ACTIVATIONS,
+  checkedMatmul,
+  evenGroups,
+  INPUT_TYPES,
+  type Matmul,
+  type MatmulRequest,
+  OUTPUT_TYPES,
+} from '../model/gemm/own/matmul.ts';
+import { LAYOUTS } from '../model/gemm/problem.ts';
+import { jsonOption, sizes, wholeNumber } from './arguments.ts';
+
+export const dtypeOption = () =>
+  new Option('--dtype <type>', 'the number type').choices(INPUT_TYPES).default('bf16' as const);
+export const layoutOption = () =>
+  new Option('--layout <layout>', 'which of A and B are stored transposed; x @ W.T is NT')
+    .choices(LAYOUTS)
+    .default('NT' as const);
+export const groupsOption = () =>
+  new Option('--groups <rows>', "experts that share M: their count, or each one's rows as 512,0,37").argParser(sizes);
+export const biasOption = () => new Option('--bias', 'add a bias');
+export const constantOption = () =>
+  new Option('--constant-b', 'B, the weights, does not change while products run, so it may be loaded early');
+export const deviceOption = () =>
+  new Option('--device <index>', 'which GPU to run on').argParser(wholeNumber).default(0);
+
+/** A command that takes every option of a product. */
+export const productCommand = (name: string) =>
+  new Command(name)
+    .addOption(dtypeOption())
+    .addOption(layoutOption())
+    .option('--batch <count>', 'independent products in one launch', wholeNumber)
+    .addOption(groupsOption())
+    .addOption(biasOption())
+    .addOption(new Option('--activation <name>', 'applied after the bias').choices(ACTIVATIONS))
+    .addOption(new Option('--output-type <type>', "C's type").choices(OUTPUT_TYPES))
+    .addOption(constantOption())
+    .addOption(deviceOption())
+    .addOption(jsonOption());
+
+/** One number is a count of even groups; more are each group's rows. */
+export const groupRows = (m: number, given: readonly number[] | undefined): readonly number[] | undefined =>
+  given?.length === 1 ? evenGroups(m, requireInteger('the number of groups', given[0]!, 1, 4096)) : given;
+
+export const matmulFrom = (shape: MatmulRequest, options: Partial<Matmul>): Matmul =>
+  checkedMatmul({ ...options, ...shape, groups: groupRows(shape.m, options.groups) });

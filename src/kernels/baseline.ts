@@ -1,0 +1,42 @@
+// cuBLAS at its best on one product.
+import { unique } from '../core/collections.ts';
+import { Cublas, type CublasProduct } from '../cuda/cublas.ts';
+import type { Matmul } from '../model/gemm/own/matmul.ts';
+import { type Operands, piecesOf } from './operands.ts';
+import type { Multiply, Runner } from './runner.ts';
+import { type Rival, timeInBursts } from './timing.ts';
+
+const CHOOSING_ROUNDS = 3;
+
+/**
+ * The fastest of its first few algorithms, or null where it has none. It has no SiLU, which is left out, and no groups,
+ * which take a call each.
+ */
+export function fastestCublas(
+  runner: Runner,
+  matmul: Matmul,
+  operands: Operands,
+  options: Pick<CublasProduct, 'preciseFp8'> = {},
+): Rival | null {
+  const cublas = new Cublas(runner.device);
+  const product = {
+    ...matmul,
+    ...options,
+    activation: matmul.activation === 'silu' ? 'none' : matmul.activation,
+    biasAddress: operands.sets[0]!.bias,
+  };
+  if (matmul.groups) {
+    const byRows = new Map(
+      unique(matmul.groups)
+        .filter(Boolean)
+        .map((m) => [m, cublas.algorithms({ ...product, m })[0]]),
+    );
+    const loop: Multiply = (whole) => {
+      for (const { rows, at } of piecesOf(matmul, whole)) byRows.get(rows)!(at);
+    };
+    return [...byRows.values()].every(Boolean) ? operands.rotating(loop) : null;
+  }
+  const rivals = cublas.algorithms(product).map((multiply) => operands.rotating(multiply));
+  const trialsUs = timeInBursts(runner.device, rivals, CHOOSING_ROUNDS);
+  return rivals[trialsUs.indexOf(Math.min(...trialsUs))] ?? null;
+}

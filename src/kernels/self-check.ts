@@ -1,0 +1,107 @@
+// Every kernel family against an fp64 reference, in each type, layout and epilogue, at sizes chosen to break it.
+import type { Gpu } from '../hardware/gpu.ts';
+import { ladderRungs, pipelinedConfigs, REGISTER_TILED, rankConfigs } from '../model/gemm/own/choose.ts';
+import { type KernelConfig, skinny } from '../model/gemm/own/configs.ts';
+import {
+  ACTIVATIONS,
+  checkedMatmul,
+  INPUT_TYPES,
+  type Matmul,
+  type MatmulRequest,
+  matmulName,
+  OUTPUT_TYPES,
+} from '../model/gemm/own/matmul.ts';
+import { LAYOUTS } from '../model/gemm/problem.ts';
+import { type Accuracy, Operands } from './operands.ts';
+import type { Runner } from './runner.ts';
+
+export interface Case {
+  readonly matmul: Matmul;
+  readonly config: KernelConfig;
+}
+
+export interface CaseResult extends Accuracy {
+  readonly product: string;
+  readonly config: string;
+}
+
+// One, primes, one over a tile, and aligned with more tiles than SMs but fewer steps than the store has parts.
+// biome-ignore format: a list
+const SIZES = [[1, 1, 1], [7, 13, 3], [131, 257, 67], [129, 520, 1031], [257, 264, 272], [2200, 4360, 80], [2203, 4361, 400]] as const;
+// biome-ignore format: a list
+const FEW_ROWS = [[1, 1, 4099], [1, 264, 2048], [9, 131, 4099], [17, 1031, 1104], [64, 129, 1031], [65, 2048, 4096]] as const;
+// biome-ignore format: a list
+const GROUPS = [[1], [0, 300, 0, 1, 17, 128, 129, 0], Array.from({ length: 150 }, (_, index) => (index * 37) % 90)];
+const SCALE = 0.375;
+
+function distinctFamilies(configs: readonly (KernelConfig | null | undefined)[]): KernelConfig[] {
+  return configs.filter(
+    (config, index): config is KernelConfig =>
+      Boolean(config) && configs.findIndex((other) => other?.family === config!.family) === index,
+  );
+}
+
+export function checkCases(gpu: Gpu): Case[] {
+  const cases: Case[] = [];
+  const add = (
+    sizes: readonly (readonly number[])[],
+    request: Partial<MatmulRequest>,
+    configsFor: (matmul: Matmul) => readonly KernelConfig[],
+  ): void => {
+    for (const [m, n, k] of sizes) {
+      const matmul = checkedMatmul({ m: m!, n: n!, k: k!, ...request });
+      for (const config of configsFor(matmul)) cases.push({ matmul, config });
+    }
+  };
+  const isHopper = gpu.architecture.family === 'hopper';
+  const rungs = (matmul: Matmul): KernelConfig[] => ladderRungs(gpu, matmul).flatMap(({ config }) => config ?? []);
+  // One fixed configuration of each family that some card uses, which keeps compilations few.
+  const paths = (matmul: Matmul): KernelConfig[] =>
+    rungs({ ...matmul, m: 4096, n: 4096, k: 4096 }).filter(({ family }) =>
+      ['registers', 'pipelined', 'hopper'].includes(family),
+    );
+  const narrow = ({ dtype }: Matmul): KernelConfig[] =>
+    isHopper && dtype !== 'fp32' ? [skinny([16, 64], 3, 70_000, 2)] : [];
+
+  add(SIZES, {}, (matmul) => distinctFamilies([...paths(matmul), ...rungs(matmul)]));
+  for (const dtype of INPUT_TYPES)
+    for (const layout of dtype === 'bf16' ? LAYOUTS : (['NT', 'NN', 'TN'] as const)) {
+      add(SIZES, { dtype, layout }, paths);
+      add(SIZES.slice(2, 5), { dtype, layout, batch: 3 }, paths);
+      add(FEW_ROWS, { dtype, layout }, narrow);
+    }
+  for (const [index, activation] of ACTIVATIONS.entries())
+    for (const outputType of OUTPUT_TYPES.filter((_, type) => (type + index) % 3 > 0 || activation === 'gelu')) {
+      add(SIZES.slice(1), { activation, outputType, bias: true }, paths);
+      add(FEW_ROWS.slice(2, 4), { activation, outputType, bias: true }, narrow);
+    }
+  for (const layout of ['NT', 'TN'] as const)
+    add(SIZES.slice(2), { layout }, (matmul) => [
+      ...rankConfigs(gpu, matmul),
+      ...(isHopper ? pipelinedConfigs(gpu.architecture) : []),
+      ...REGISTER_TILED,
+    ]);
+  add(FEW_ROWS, { constantB: true }, (matmul) => rankConfigs(gpu, matmul).slice(0, 4));
+  for (const groups of isHopper ? GROUPS : [])
+    for (const request of [{}, { layout: 'NN', bias: true, activation: 'silu' }, { dtype: 'tf32' }] as const) {
+      const m = groups.reduce((a, b) => a + b);
+      add(
+        [
+          [m, 520, 200],
+          [m, 131, 67],
+        ],
+        { ...request, groups },
+        (matmul) => rankConfigs(gpu, matmul).filter(({ tile }) => tile[1] === 256),
+      );
+    }
+  return cases;
+}
+
+export function* runCases(runner: Runner, cases: readonly Case[]): Generator<CaseResult> {
+  for (const { matmul, config } of cases) {
+    const accuracy = runner.device.scoped(() =>
+      new Operands(runner, matmul, false).check(runner.prepare(matmul, config), SCALE),
+    );
+    yield { product: matmulName(matmul), config: config.name, ...accuracy };
+  }
+}

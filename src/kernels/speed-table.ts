@@ -1,0 +1,74 @@
+// The products on which the kernels' speed is judged, and the ratios to cuBLAS that they must reach on an H100.
+import { mean } from '../core/numbers.ts';
+import { rankConfigs } from '../model/gemm/own/choose.ts';
+import { checkedMatmul, type MatmulRequest, withGradients } from '../model/gemm/own/matmul.ts';
+import { type Bench, benchConfigs } from './bench.ts';
+import type { Runner } from './runner.ts';
+
+interface Goal {
+  readonly title: string;
+  readonly products: readonly MatmulRequest[];
+  readonly sustained?: boolean;
+  /** For the geometric mean of the ratios, and for each one. */
+  readonly leastMean?: number;
+  readonly leastEach?: number;
+}
+
+export interface GoalResult extends Omit<Goal, 'products'> {
+  readonly benches: readonly Bench[];
+  /** Null where a kernel was wrong or cuBLAS could not run a product. */
+  readonly meanRatio: number | null;
+  readonly worstRatio: number | null;
+  readonly holds: boolean;
+}
+
+const cube = (side: number): MatmulRequest => ({ m: side, n: side, k: side });
+const CUBES = [2048, 4096, 8192].map(cube);
+// biome-ignore format: a list
+const LLAMA = [[2048, 2048], [8192, 2048], [2048, 8192]].flatMap(([n, k]) => withGradients(checkedMatmul({ m: 8192, n: n!, k: k! })));
+// biome-ignore format: a list
+const DECODE = [1, 16, 64].flatMap((m) => [[2048, 2048], [4096, 4096], [6144, 4096], [4096, 14336], [28672, 4096]].map(([n, k]) => ({ m, n: n!, k: k! })));
+const VOCABULARY = withGradients(checkedMatmul({ m: 4096, n: 50257, k: 768 }));
+
+// The products under load come last, since they heat the card.
+export const GOALS: Readonly<Record<string, Goal>> = {
+  bf16: { title: 'bf16 cubes and Llama-1B products', products: [...CUBES, ...LLAMA], leastMean: 0.98, leastEach: 0.92 },
+  fused: {
+    title: 'Bias and GELU fused',
+    products: [{ m: 8192, n: 8192, k: 2048, bias: true, activation: 'gelu' }],
+    leastEach: 1,
+  },
+  types: {
+    title: 'fp16, tf32 and fp8',
+    products: (['fp16', 'tf32', 'fp8'] as const).map((dtype) => ({ ...cube(4096), dtype })),
+    leastEach: 0.92,
+  },
+  fp32: { title: 'fp32', products: [{ ...cube(4096), dtype: 'fp32' }], leastEach: 0.85 },
+  decode: {
+    title: 'Decode, constant weights',
+    products: DECODE.map((product) => ({ ...product, constantB: true })),
+    leastMean: 1.1,
+    leastEach: 0.97,
+  },
+  'decode-plain': { title: 'Decode, weights that may change', products: DECODE },
+  misaligned: { title: 'Misaligned forward', products: VOCABULARY.slice(0, 1), leastEach: 4 },
+  gradients: { title: 'Misaligned gradients', products: VOCABULARY.slice(1), leastEach: 2 },
+  sustained: { title: 'bf16 cubes under load', products: CUBES, sustained: true, leastEach: 0.95 },
+};
+
+/** With the planner's choice, so that earlier tuning does not change the result. */
+export function measureGoal(runner: Runner, { products, ...goal }: Goal): GoalResult {
+  const benches = products
+    .map(checkedMatmul)
+    .map((matmul) => benchConfigs(runner, matmul, rankConfigs(runner.gpu, matmul).slice(0, 1), goal));
+  const ratios = benches.flatMap(({ trials }) => trials[0]!.ratio ?? []);
+  if (ratios.length < benches.length) return { ...goal, benches, meanRatio: null, worstRatio: null, holds: false };
+  const [meanRatio, worstRatio] = [Math.exp(mean(ratios.map(Math.log))), Math.min(...ratios)];
+  return {
+    ...goal,
+    benches,
+    meanRatio,
+    worstRatio,
+    holds: meanRatio >= (goal.leastMean ?? 0) && worstRatio >= (goal.leastEach ?? 0),
+  };
+}

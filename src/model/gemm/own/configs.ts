@@ -1,0 +1,149 @@
+// The configurations in which the kernels under kernels/cu come. Each family is one source file.
+import { clamp } from '../../../core/numbers.ts';
+import { type Architecture, maxSharedBytesPerBlock } from '../../../hardware/architectures.ts';
+
+export type Family = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'hopper' | 'skinny';
+type Pair = readonly [m: number, n: number];
+
+export interface KernelConfig {
+  /** Names it among the configurations of one product, in stored tuning results too. */
+  readonly name: string;
+  readonly family: Family;
+  readonly tile: Pair;
+  /** What one warp, or with wgmma one warpgroup, accumulates. */
+  readonly warpTile: Pair;
+  readonly stages: number;
+  readonly cluster: Pair;
+  readonly splitK: number;
+  readonly threads: number;
+  /** About what the compiler assigns. */
+  readonly registers: number;
+  readonly sharedBytes: number;
+  /** The source's own compile-time parameters. */
+  readonly defines: Readonly<Record<string, number>>;
+}
+
+type Parts = Pick<KernelConfig, 'warpTile' | 'threads' | 'registers' | 'sharedBytes'> & Partial<KernelConfig>;
+
+/** A step along K is this many bytes of each row, for every type, in all the tensor-core kernels. */
+export const STEP_BYTES = 128;
+const BARRIER_BYTES = 8;
+const STORE_STAGING_BYTES = 32 * 1024;
+const MOST_STAGES = 8;
+
+const stageBytes = ([m, n]: Pair): number => (m + n) * STEP_BYTES;
+
+function config(family: Family, tile: Pair, parts: Parts): KernelConfig {
+  const { stages = 1, cluster = [1, 1], splitK = 1 } = parts;
+  const words = [
+    `${family} ${tile.join('x')}`,
+    stages > 1 && `stages ${stages}`,
+    cluster[0] * cluster[1] > 1 && `cluster ${cluster.join('x')}`,
+    (parts.defines?.DEPTH ?? 1) > 1 && `depth ${parts.defines!.DEPTH}`,
+    splitK > 1 && `split ${splitK}`,
+  ];
+  return { name: words.filter(Boolean).join(', '), family, tile, stages, cluster, splitK, defines: {}, ...parts };
+}
+
+export const NAIVE = config('naive', [16, 16], { warpTile: [2, 16], threads: 256, registers: 32, sharedBytes: 0 });
+
+export const SHARED = config('shared', [32, 32], {
+  warpTile: [1, 32],
+  threads: 1024,
+  registers: 32,
+  sharedBytes: 8320,
+});
+
+export function registerTiled(tile: Pair, threadRows: 4 | 8 | 16, depth: 8 | 16): KernelConfig {
+  const threads = (tile[0] * tile[1]) / (8 * threadRows);
+  const registers = threadRows === 16 ? 240 : 128;
+  return config('registers', tile, {
+    name: `registers ${tile.join('x')}x${depth}, ${threadRows}x8 a thread`,
+    warpTile: [4 * threadRows, 64],
+    stages: 2,
+    threads,
+    registers,
+    sharedBytes: 2 * depth * (tile[0] + tile[1] + 8) * 4,
+    defines: {
+      TILE_M: tile[0],
+      TILE_N: tile[1],
+      TILE_K: depth,
+      THREAD_M: threadRows,
+      RESIDENT: Math.floor(65_536 / registers / threads),
+    },
+  });
+}
+
+/** One stage is the kernel without cp.async. */
+export function warpMma(tile: Pair, warpTile: Pair, stages: number): KernelConfig {
+  const threads = (32 * tile[0] * tile[1]) / (warpTile[0] * warpTile[1]);
+  const registers = stages === 1 || warpTile[0] === 32 ? 128 : warpTile[1] === 32 ? 168 : 248;
+  return config(stages === 1 ? 'mma' : 'pipelined', tile, {
+    warpTile,
+    stages,
+    threads,
+    registers,
+    sharedBytes: stages * stageBytes(tile),
+    defines: {
+      TILE_M: tile[0],
+      TILE_N: tile[1],
+      WARP_M: warpTile[0],
+      WARP_N: warpTile[1],
+      STAGES: stages,
+      RESIDENT: Math.floor(65_536 / registers / threads),
+    },
+  });
+}
+
+export const PLAIN_WGMMA = config('wgmma', [128, 128], {
+  warpTile: [64, 128],
+  stages: 3,
+  threads: 256,
+  registers: 90,
+  sharedBytes: 3 * (stageBytes([128, 128]) + BARRIER_BYTES),
+  defines: { TILE_N: 128, STAGES: 3, RESIDENT: 2 },
+});
+
+export function persistent(architecture: Architecture, tileN: number, cluster: Pair): KernelConfig {
+  const eachBytes = stageBytes([128, tileN]) + 2 * BARRIER_BYTES;
+  const stages = Math.min(
+    MOST_STAGES,
+    Math.floor((maxSharedBytesPerBlock(architecture) - STORE_STAGING_BYTES) / eachBytes),
+  );
+  return config('hopper', [128, tileN], {
+    warpTile: [64, tileN],
+    stages,
+    cluster,
+    threads: 384,
+    registers: 168,
+    sharedBytes: stages * eachBytes + STORE_STAGING_BYTES,
+    defines: { TILE_N: tileN, STAGES: stages, CLUSTER_M: cluster[0], CLUSTER_N: cluster[1] },
+  });
+}
+
+/** `roomBytes` is the shared memory that a block should stay within. */
+export function skinny(tile: Pair, splitK: number, roomBytes: number, depth: number): KernelConfig {
+  const fragments = (tile[0] / 8) * (tile[1] / 16);
+  const partialBytes = splitK > 1 ? 512 * splitK * Math.ceil(fragments / splitK) : 16;
+  const eachBytes = depth * stageBytes(tile) + 2 * BARRIER_BYTES;
+  const stages = clamp(Math.floor((roomBytes - partialBytes) / eachBytes), 2, 16);
+  return config('skinny', tile, {
+    warpTile: tile,
+    stages,
+    splitK,
+    threads: 160,
+    registers: 32 + (tile[0] * tile[1]) / 128,
+    sharedBytes: stages * eachBytes + partialBytes + 2 * BARRIER_BYTES,
+    defines: {
+      TILE_M: tile[0],
+      TILE_N: tile[1],
+      STAGES: stages,
+      SPLIT: splitK,
+      DEPTH: depth,
+    },
+  });
+}
+
+export const usesTensorCores = ({ family }: KernelConfig): boolean =>
+  !['naive', 'shared', 'registers'].includes(family);
+export const usesTma = ({ family }: KernelConfig): boolean => ['wgmma', 'hopper', 'skinny'].includes(family);

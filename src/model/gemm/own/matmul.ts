@@ -1,0 +1,99 @@
+// A product as warpsight's own kernels run it: C = activation(scale × A × B + bias).
+import { listed, whole } from '../../../core/format.ts';
+import { InputError, requireInteger } from '../../../core/input-error.ts';
+import { sum } from '../../../core/numbers.ts';
+import { type GemmProblem, INPUT_BYTES, LAYOUTS } from '../problem.ts';
+
+export const INPUT_TYPES = ['bf16', 'fp16', 'tf32', 'fp32', 'fp8'] as const;
+export const OUTPUT_TYPES = ['bf16', 'fp16', 'fp32'] as const;
+export const ACTIVATIONS = ['none', 'relu', 'gelu', 'silu'] as const;
+export type InputType = (typeof INPUT_TYPES)[number];
+export type OutputType = (typeof OUTPUT_TYPES)[number];
+export type Activation = (typeof ACTIVATIONS)[number];
+
+/** Its `groups` guide the choice of kernel. The kernel itself reads their sizes on the device. */
+export interface Matmul extends GemmProblem {
+  readonly dtype: InputType;
+  readonly outputType: OutputType;
+  readonly activation: Activation;
+  readonly bias: boolean;
+  /** Promises that no work still queued on the GPU writes B, which lets a kernel load it before its turn. */
+  readonly constantB: boolean;
+}
+
+export type MatmulRequest = Pick<Matmul, 'm' | 'n' | 'k'> & Partial<Matmul>;
+
+const MOST_SIZE = 2 ** 30;
+const MOST_GROUPS = 4096;
+
+export const defaultOutputType = (dtype: InputType): OutputType =>
+  dtype === 'fp8' ? 'bf16' : dtype === 'tf32' ? 'fp32' : dtype;
+
+export function requireOneOf<Value extends string>(what: string, value: Value, choices: readonly Value[]): void {
+  if (!choices.includes(value)) throw new InputError(`${what} must be ${listed(choices, 'or')}, not "${value}"`);
+}
+
+export function checkedMatmul(request: MatmulRequest): Matmul {
+  const { m, n, k, groups, batch = 1, dtype = 'bf16', layout = 'NT', activation = 'none', bias = false } = request;
+  const { outputType = defaultOutputType(dtype), constantB = false } = request;
+  for (const [name, size] of Object.entries({ M: m, N: n, K: k, batch })) requireInteger(name, size, 1, MOST_SIZE);
+  requireOneOf('the type', dtype, INPUT_TYPES);
+  requireOneOf('the output type', outputType, OUTPUT_TYPES);
+  requireOneOf('the layout', layout, LAYOUTS);
+  requireOneOf('the activation', activation, ACTIVATIONS);
+  const matmul = { m, n, k, batch, dtype, layout, outputType, activation, bias, constantB };
+  if (!groups) return matmul;
+  requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
+  if (sum(groups) !== m)
+    throw new InputError(`the groups have ${whole(sum(groups))} rows in all, but M is ${whole(m)}`);
+  if (batch > 1) throw new InputError('a product has groups or a batch, not both');
+  if (layout[0] === 'T') throw new InputError('groups are runs of rows in A, so their layout must be NT or NN');
+  return { ...matmul, groups };
+}
+
+export const evenGroups = (rows: number, count: number): number[] =>
+  Array.from({ length: count }, (_, group) => Math.floor(rows / count) + (group < rows % count ? 1 : 0));
+
+/** A linear layer's product, then those for the gradients of its input and of its weights. */
+export function withGradients(forward: Matmul): Matmul[] {
+  const { m, n, k, dtype } = forward;
+  return [
+    forward,
+    checkedMatmul({ m, n: k, k: n, dtype, layout: 'NN' }),
+    checkedMatmul({ m: n, n: k, k: m, dtype, layout: 'TN' }),
+  ];
+}
+
+export function operandBytes({ m, n, k, batch, groups, dtype, outputType }: Matmul): Record<'a' | 'b' | 'c', number> {
+  return {
+    a: batch * m * k * INPUT_BYTES[dtype],
+    b: (groups?.length ?? batch) * n * k * INPUT_BYTES[dtype],
+    c: batch * m * n * INPUT_BYTES[outputType],
+  };
+}
+
+/** Such as `4096x4096x4096 bf16 NT bias gelu`. Equal for products that run the same code. */
+export function matmulName({
+  m,
+  n,
+  k,
+  batch,
+  groups,
+  dtype,
+  layout,
+  outputType,
+  activation,
+  bias,
+  constantB,
+}: Matmul): string {
+  const words = [
+    `${m}x${n}x${k} ${dtype} ${layout}`,
+    batch > 1 && `batch ${batch}`,
+    groups && `${groups.length} groups`,
+    constantB && 'constant B',
+    bias && 'bias',
+    activation !== 'none' && activation,
+    outputType !== defaultOutputType(dtype) && `to ${outputType}`,
+  ];
+  return words.filter(Boolean).join(' ');
+}
