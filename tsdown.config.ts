@@ -9,6 +9,7 @@ export default defineConfig({
   deps: { neverBundle: ['koffi'] },
   copy: [
     { from: 'src/kernels/cu/*', to: 'dist/cu' },
+    { from: 'src/kernels/emit/python/*.py', to: 'dist/python' },
     // SQLite's package asks for Node 22, though it runs on 20, so it is bundled instead of installed.
     { from: 'node_modules/@sqlite.org/sqlite-wasm/dist/sqlite3.wasm', to: 'dist' },
   ],

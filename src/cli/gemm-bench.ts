@@ -11,7 +11,7 @@ export const gemmBenchCommand = productCommand('bench')
     const matmul = matmulFrom(shape, options);
     const { withRunner, benchConfigs, configFor } = await import('../kernels/index.ts');
     const bench = withRunner(options.device, (runner) =>
-      benchConfigs(runner, matmul, [configFor(runner, matmul)], options),
+      benchConfigs(runner, matmul, [configFor(runner.gpu, matmul)], options),
     );
     printResult(bench, options.json, benchText);
     failIfWrong(bench.trials);

@@ -1,5 +1,5 @@
 import { Command } from '@commander-js/extra-typings';
-import { byteSize, digits, duration, listed, percent } from '../core/format.ts';
+import { byteSize, digits, duration, percent } from '../core/format.ts';
 import { findGpu, identifyDevice } from '../hardware/lookup.ts';
 import type { Ladder, LadderRung } from '../kernels/ladder.ts';
 import { matmulName } from '../model/gemm/own/matmul.ts';
@@ -50,7 +50,7 @@ function ladderText(
   const notes = [
     `cuBLAS: ${cublas.measured ? `${duration(cublas.measured.us)}, and ` : ''}${duration(cublas.modelUs)} by the model.`,
     'The last three columns are modelled traffic at device memory, L2 and shared memory.',
-    skipped.length > 0 && `Not on this card in ${product.dtype}: ${listed(skipped)}.`,
+    skipped.length > 0 && `Not on this card in ${product.dtype}: ${skipped.join('; ')}.`,
     !isMeasured && `Every figure is the model's: ${whyUnmeasured}.`,
   ];
   return section(

@@ -8,6 +8,7 @@ import { calibrateCommand } from './calibrate.ts';
 import { diffCommand } from './diff.ts';
 import { gemmBenchCommand } from './gemm-bench.ts';
 import { gemmCheckCommand } from './gemm-check.ts';
+import { gemmEmitCommand } from './gemm-emit.ts';
 import { gemmLadderCommand } from './gemm-ladder.ts';
 import { gemmPlanCommand } from './gemm-plan.ts';
 import { gemmTableCommand } from './gemm-table.ts';
@@ -33,6 +34,7 @@ const program = new Command('warpsight')
       .addCommand(gemmLadderCommand)
       .addCommand(gemmBenchCommand)
       .addCommand(gemmTuneCommand)
+      .addCommand(gemmEmitCommand)
       .addCommand(gemmTableCommand)
       .addCommand(gemmCheckCommand),
   )

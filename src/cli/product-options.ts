@@ -24,6 +24,7 @@ export const groupsOption = () =>
 export const biasOption = () => new Option('--bias', 'add a bias');
 export const constantOption = () =>
   new Option('--constant-b', 'B, the weights, does not change while products run, so it may be loaded early');
+export const forceOption = () => new Option('--force', 'replace files in the folder that differ');
 export const deviceOption = () =>
   new Option('--device <index>', 'which GPU to run on').argParser(wholeNumber).default(0);
 

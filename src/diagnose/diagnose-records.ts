@@ -176,6 +176,7 @@ export function diagnoseRecords(
     findings: findings.sort((a, b) => b.gpuSavingUs!.expected - a.gpuSavingUs!.expected),
     combined: findings.length > 1 ? savingsOf(faulty) : null,
     kernels,
+    products: [],
     transfers: [],
     collectives: [],
     warnings: profile.format === 'nsight-systems-summary' ? [summaryOnly] : [],

@@ -10,6 +10,7 @@ import { type Evidence, withEvidence } from './counters/evidence.ts';
 import type { JoinTarget } from './counters/join.ts';
 import { type Advice, advise } from './findings.ts';
 import { isMostlyStartUp } from './idle.ts';
+import { type ProductRow, productTable, tuningNote } from './product-table.ts';
 import { Replay } from './replay/replay.ts';
 import { fitUnprofiled } from './replay/unprofiled.ts';
 import type { Report, ReportBody } from './report.ts';
@@ -62,6 +63,7 @@ export function diagnoseTimeline(
 
   let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
   let caveats: Warning[] = [];
+  let products: ProductRow[] = [];
   if (steps.meanUs && !isMostlyStartUp(steps)) {
     const workload = buildWorkload(trace, timeline, groups, classOf);
     const computeCapability = sms && Number(sms.architecture.computeCapability);
@@ -69,7 +71,8 @@ export function diagnoseTimeline(
     const unprofiled = steps.unprofiledUs === null ? null : fitUnprofiled(replay, steps.unprofiledUs);
     const context = { ...workload, gpu, computeCapability, evidence, replay, unprofiled };
     advice = advise(context, steps.unprofiledUs);
-    caveats = replayWarnings(context, steps);
+    products = productTable(workload);
+    caveats = [...replayWarnings(context, steps), ...tuningNote(gpu, products, steps.meanUs)];
   }
 
   const kernels = groups.all
@@ -89,6 +92,7 @@ export function diagnoseTimeline(
     findings: advice.findings,
     combined: advice.combined,
     kernels,
+    products,
     transfers: transferTable(trace, timeline),
     collectives: collectiveTable(trace, timeline),
     warnings: [...diagnosisWarnings(trace, timeline, deviceAt(main), devices, steps), ...caveats],

@@ -2,6 +2,7 @@
 // Only types are imported from it on the way to a report, so that zod is not loaded.
 import { z } from 'zod';
 import { NUMBER_TYPES } from '../hardware/gpu.ts';
+import { GEMM_TYPES, LAYOUTS } from '../model/gemm/problem.ts';
 import type { Launch } from '../model/launch.ts';
 import { OCCUPANCY_VERDICTS } from '../model/occupancy-verdict.ts';
 import { OP_KINDS } from '../model/ops/op.ts';
@@ -200,6 +201,21 @@ export const reportSchema = z
     findings: z.array(findingSchema).describe('Largest expected step saving first.'),
     combined: savingsSchema.nullable().describe('All findings made together, with nothing counted twice.'),
     kernels: z.array(kernelSchema).describe('Every kernel launch is in exactly one row. The costliest first.'),
+    products: z
+      .array(
+        z.object({
+          m: z.number(),
+          n: z.number(),
+          k: z.number(),
+          batch: z.number(),
+          dtype: z.enum(GEMM_TYPES),
+          layout: z.enum(LAYOUTS),
+          bias: z.boolean(),
+          callsPerStep: z.number(),
+          perStepUs: z.number(),
+        }),
+      )
+      .describe('The matrix products of the last steps, the costliest first.'),
     transfers: z
       .array(
         z.object({

@@ -10,6 +10,6 @@ export type StepTimes = z.output<typeof schemas.stepTimesSchema>;
 /** What a source's own kind of diagnosis gives. */
 export type ReportBody = Pick<
   Report,
-  'steps' | 'floors' | 'findings' | 'combined' | 'kernels' | 'transfers' | 'collectives' | 'warnings'
+  'steps' | 'floors' | 'findings' | 'combined' | 'kernels' | 'products' | 'transfers' | 'collectives' | 'warnings'
 >;
 export type Bottleneck = Kernel['bottleneck'];

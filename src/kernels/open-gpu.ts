@@ -79,7 +79,7 @@ class OpenGpu implements GpuHandle {
     };
     const { matmul, shape } = matmulOf(a, b, options);
     const multiply = getOrCreate(this.prepared, matmulName(matmul), () =>
-      runner.prepare(matmul, configFor(runner, matmul)),
+      runner.prepare(matmul, configFor(runner.gpu, matmul)),
     );
     const out = options.out ?? this.tensor(shape, matmul.outputType);
     multiply({ ...inputs, c: this.addressOf(out), scale: options.scale });

@@ -1,5 +1,6 @@
 // Times the planner's best few configurations on the card, and remembers the winner for that card and product.
 import { maxBy } from '../core/collections.ts';
+import type { Gpu } from '../hardware/gpu.ts';
 import { rankConfigs } from '../model/gemm/own/choose.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
 import { type Matmul, matmulName } from '../model/gemm/own/matmul.ts';
@@ -7,7 +8,7 @@ import { cachePath, readCacheFile, writeCacheFile } from '../node/cache.ts';
 import { type Bench, benchConfigs, type Trial } from './bench.ts';
 import type { Runner } from './runner.ts';
 
-export const CANDIDATES = 6;
+const CANDIDATES = 6;
 
 export interface Tuning extends Bench {
   /** Null where no candidate was right. */
@@ -16,8 +17,8 @@ export interface Tuning extends Bench {
   readonly storedAt: string | null;
 }
 
-const storePath = ({ device }: Runner, matmul: Matmul): string =>
-  cachePath('tuning', `${device.name}, ${device.smCount} SMs, ${matmulName(matmul)}`, 'json');
+const storePath = ({ name, smCount }: Gpu, matmul: Matmul): string =>
+  cachePath('tuning', `${name}, ${smCount} SMs, ${matmulName(matmul)}`, 'json');
 
 function storedName(path: string): unknown {
   try {
@@ -28,21 +29,21 @@ function storedName(path: string): unknown {
 }
 
 /** The remembered winner, or else the planner's choice. A stored name only ever selects among the valid ones. */
-export function configFor(runner: Runner, matmul: Matmul): KernelConfig {
-  const ranked = rankConfigs(runner.gpu, matmul);
-  const stored = storedName(storePath(runner, matmul));
+export function configFor(gpu: Gpu, matmul: Matmul): KernelConfig {
+  const ranked = rankConfigs(gpu, matmul);
+  const stored = storedName(storePath(gpu, matmul));
   return ranked.find(({ name }) => name === stored) ?? ranked[0]!;
 }
 
-export function tune(runner: Runner, matmul: Matmul, candidates = CANDIDATES): Tuning {
-  const bench = benchConfigs(runner, matmul, rankConfigs(runner.gpu, matmul).slice(0, candidates), { rounds: 9 });
+export function tune(runner: Runner, matmul: Matmul): Tuning {
+  const bench = benchConfigs(runner, matmul, rankConfigs(runner.gpu, matmul).slice(0, CANDIDATES), { rounds: 9 });
   const winner =
     maxBy(
       bench.trials.filter(({ timing }) => timing),
       ({ timing }) => -timing!.us,
     ) ?? null;
   if (!winner) return { ...bench, winner, storedAt: null };
-  const path = storePath(runner, matmul);
+  const path = storePath(runner.gpu, matmul);
   const record = {
     formatVersion: 1,
     device: bench.device,

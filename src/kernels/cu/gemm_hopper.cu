@@ -115,6 +115,7 @@ __device__ inline void consume(const Product& p, Shared shared, Strip strip, int
 
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(128 + 32 * CONSUMER_WARPS, 1)
 gemm_hopper(const __grid_constant__ Product p, const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const __grid_constant__ TensorMap c) {
+  require_wgmma();
   extern __shared__ __align__(1024) u8 memory[];
   const Shared shared{u32(__cvta_generic_to_shared(memory))};
   const int warp = warp_index();

@@ -103,6 +103,7 @@ __device__ inline void add_partial_sums(const Product& p, Shared& shared, Tile t
 // k must fill at least SPLIT stages.
 extern "C" __global__ void __cluster_dims__(SPLIT, 1, 1) __launch_bounds__(160)
 gemm_skinny(const __grid_constant__ Product p, const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b) {
+  require_wgmma();
   extern __shared__ __align__(1024) u8 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const Tile tile = tile_at<TILE_M, TILE_N>(blockIdx.x / SPLIT, p.m, p.n);

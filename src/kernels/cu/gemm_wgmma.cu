@@ -9,6 +9,7 @@ constexpr u32 A_BYTES = TILE_M * 128, STAGE_BYTES = (TILE_M + TILE_N) * 128;
 
 extern "C" __global__ void __launch_bounds__(256, RESIDENT)
 gemm_wgmma(const Product p, const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b) {
+  require_wgmma();
   extern __shared__ __align__(1024) u8 memory[];
   const u32 stages = __cvta_generic_to_shared(memory), barriers = stages + STAGES * STAGE_BYTES;
   const Tile tile = tile_at<TILE_M, TILE_N>(blockIdx.x, p.m, p.n);

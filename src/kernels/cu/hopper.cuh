@@ -8,8 +8,9 @@
 constexpr int TILE_K = 128 / sizeof(Input);
 
 // How soon L2 should drop what a copy touches.
-constexpr u64 EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
+[[maybe_unused]] constexpr u64 EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
 
+#define USES_TMA
 struct alignas(128) TensorMap { u64 opaque[16]; };
 
 // The shuffle tells the compiler that a warp's lanes agree, which keeps addresses in uniform registers.

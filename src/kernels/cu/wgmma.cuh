@@ -3,6 +3,14 @@
 #pragma once
 #include "hopper.cuh"
 
+// `-arch=sm_90a` also makes a pass for plain sm_90, which has no wgmma. This empties the kernel in that pass.
+__device__ inline void require_wgmma() {
+#ifndef __CUDA_ARCH_FEAT_SM90_ALL
+  __trap();
+  __builtin_unreachable();
+#endif
+}
+
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>

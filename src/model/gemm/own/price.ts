@@ -84,9 +84,15 @@ export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): Own
   const copied = (['a', 'b'] as const)
     .map((operand) => operandForm(matmul, config, operand))
     .filter(({ copy }) => copy);
+  // The fp32 kernels widen their operands only on the chip.
+  const narrowing = INPUT_BYTES[matmul.dtype] / INPUT_BYTES[problem.dtype];
   return {
     us: kernelUs + sumBy(copied, (form) => streamingUs(gpu, 2 * formBytes(form))),
     rounds: cost.sm.rounds,
-    bytes: config.family === 'naive' ? { ...bytes, shared: 0 } : bytes,
+    bytes: {
+      memory: narrowing * bytes.memory,
+      l2: narrowing * bytes.l2,
+      shared: config.family === 'naive' ? 0 : bytes.shared,
+    },
   };
 }
