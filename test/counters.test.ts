@@ -2,6 +2,8 @@
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { Readings } from '../src/diagnose/counters/readings.ts';
+import { judge } from '../src/diagnose/counters/verdict.ts';
 import { analyzeFile, diffReports } from '../src/index.ts';
 import { hasSamples, records, SAMPLES, saved, warpsight } from './support/environment.ts';
 import { findingFor, TraceBuilder } from './support/trace-builder.ts';
@@ -102,4 +104,23 @@ test('an Nsight Systems report that cannot be converted gives the command, safel
   const { status, stderr } = warpsight('analyze', saved('my $run.nsys-rep', 'NVIDIA Tegra Profiler Report 2025'));
   expect(status).toBe(2);
   expect(stderr).toMatch(/nsys export --type sqlite '\S+\/my \$run\.nsys-rep'/);
+});
+
+// The counters of a decode kernel on an H100: TMA streams its weights, and only its small output goes by lanes.
+test('strided stores are no fault where they are a sliver of the traffic', () => {
+  const counters = {
+    smShare: 0.1,
+    dramShare: 0.8,
+    l2Share: 0.79,
+    issueShare: 0.12,
+    cyclesPerInstruction: 17,
+    dramReadBytes: 114 * 2 ** 20,
+    l2Sectors: (241 * 2 ** 20) / 32,
+    globalSectors: 28_672,
+    idealGlobalSectors: 14_336,
+    stallCycles: { long_scoreboard: 11 },
+  };
+  const verdictOn = (changes) => judge(new Readings({ ...counters, ...changes }, 44.7, null, true));
+  expect(verdictOn({})).toMatchObject({ bottleneck: 'memory-bandwidth', fault: null });
+  expect(verdictOn({ globalSectors: 4e6, idealGlobalSectors: 2e6 }).bottleneck).toBe('uncoalesced');
 });

@@ -38,6 +38,10 @@ export function evidenceFrom(
   return { verdict, counters: counterSummary(readings, verdict), build: summary };
 }
 
+/** Plain fp16 instructions also use that pipe a little, so a small share says nothing. */
+const usesTensorCores = (busyShare: number | null): boolean | null =>
+  busyShare === null || (busyShare > 0.01 && busyShare <= 0.08) ? null : busyShare > 0.08;
+
 /** Counters see the cause, so their verdict replaces the one from timing. */
 export function withEvidence(kernel: Kernel, { verdict, counters, build }: Evidence): Kernel {
   if (
@@ -61,7 +65,7 @@ export function withEvidence(kernel: Kernel, { verdict, counters, build }: Evide
     savingUs: kernel.savingUs ? Math.max(kernel.savingUs, ownSavingUs ?? 0) : ownSavingUs,
     tflopPerSecond: kernel.tflopPerSecond ?? rate(counters.flops, 1e6),
     gbPerSecond: kernel.gbPerSecond ?? rate(counters.bytes.memory, 1e3),
-    tensorCores: kernel.tensorCores ?? (counters.busy.tensor === null ? null : counters.busy.tensor > 0.08),
+    tensorCores: kernel.tensorCores ?? usesTensorCores(counters.busy.tensor),
   };
 }
 

@@ -5,6 +5,7 @@ import type { Launch } from '../../model/launch.ts';
 import type { Counters, KernelRecord } from '../../profile/kernel-record.ts';
 
 export const SECTOR_BYTES = 32;
+const SECTORS_PER_LINE = 4;
 
 /** The mean over some launches of one kernel. */
 export function meanCounters(records: readonly KernelRecord[]): Counters | null {
@@ -60,10 +61,14 @@ export class Readings {
       (counters.localLoads ?? 0) + (counters.localStores ?? 0),
     );
     this.spillShare = instructions ? Math.min(1, localAccesses / instructions) : 0;
-    this.wastedSectors = wasted(counters.idealGlobalSectors, counters.globalSectors);
+
     this.wastedWavefronts = wasted(counters.idealSharedWavefronts, counters.sharedWavefronts);
     const fromRate = dramBytesPerSecond === undefined ? null : (dramBytesPerSecond * meanUs) / 1e6;
     this.dramBytes = dramReadBytes === undefined ? fromRate : dramReadBytes + (dramWriteBytes ?? 0);
+    // Sector counts leave out TMA's copies. Where far more moved than they explain, they speak for only that part.
+    const movedSectors = Math.max(counters.l2Sectors ?? 0, (this.dramBytes ?? 0) / SECTOR_BYTES);
+    const countedShare = Math.min(1, (SECTORS_PER_LINE * (counters.globalSectors ?? 0)) / (movedSectors || 1));
+    this.wastedSectors = countedShare * wasted(counters.idealGlobalSectors, counters.globalSectors);
     this.isDetailed = counters.cyclesPerInstruction !== undefined && counters.issueShare !== undefined;
   }
 

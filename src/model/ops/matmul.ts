@@ -35,6 +35,12 @@ function groupedCost(call: OpCall): OpCost | null {
   return { ...traffic('gemm', [a, b], [output]), flops: 2 * batch * m * n * k, numberType };
 }
 
+/** The op of `gemm emit`. It names no `gemm`, since advice about cuBLAS's kernels does not apply to it. */
+function emittedCost(call: OpCall): OpCost | null {
+  const cost = productCost(call, tensorAt(call, 0), tensorAt(call, 1), tensorAt(call, 2));
+  return cost && { ...cost, gemm: undefined };
+}
+
 export const MATMUL_OPS: readonly OpModel[] = [
   {
     names: /^(mm|bmm|mv|dot|vdot|_int_mm|_scaled_mm(_v2)?)$/,
@@ -45,4 +51,5 @@ export const MATMUL_OPS: readonly OpModel[] = [
     cost: (call) => productCost(call, tensorAt(call, 1), tensorAt(call, 2), tensorAt(call, 0)),
   },
   { names: /^_(scaled_)?grouped_mm(_v2)?$/, cost: groupedCost },
+  { names: /^(warpsight_\w+::mm|GeneratedBackwardFor_warpsight_\w+_mm_default)$/, cost: emittedCost },
 ];
