@@ -35,7 +35,18 @@ def warpsight(*args: object) -> None:
     subprocess.run(["node", Path(__file__).parent.parent / "dist/cli.js", *map(str, args)], check=True)
 
 
-def train(trace: Path, prepare: Optional[Callable[[nn.Module], int]] = None) -> None:
+def use_fp32_head(model: nn.Module) -> None:
+    """The reference for the losses: the same bf16 inputs and output, with the sums in fp32."""
+    head = model[-1][-1]
+
+    def forward(x: Tensor) -> Tensor:
+        with torch.autocast("cuda", enabled=False):
+            return F.linear(x.bfloat16().float(), head.weight.bfloat16().float()).bfloat16()
+
+    head.forward = forward
+
+
+def train(trace: Path, prepare: Optional[Callable[[nn.Module], object]] = None) -> None:
     torch.manual_seed(0)
     with torch.device("cuda"):
         words, places = nn.Embedding(VOCABULARY, WIDTH), nn.Embedding(TOKENS, WIDTH)
@@ -60,7 +71,7 @@ def train(trace: Path, prepare: Optional[Callable[[nn.Module], int]] = None) -> 
         return loss.item(), 1000 * (time.perf_counter() - started)
 
     losses, times_ms = zip(*(step() for _ in range(20)))
-    print(f"step {statistics.median(times_ms[5:]):.1f} ms; losses {' '.join(f'{x:.4f}' for x in losses[::4])}", flush=True)
+    print(f"{trace.name}: step {statistics.median(times_ms[5:]):.1f} ms; losses {' '.join(f'{x:.4f}' for x in losses[::4])}", flush=True)
     schedule = torch.profiler.schedule(wait=0, warmup=2, active=4, repeat=1)
     with torch.profiler.profile(record_shapes=True, schedule=schedule) as profiler:
         for _ in range(6):
@@ -76,6 +87,7 @@ def main(folder: Path) -> None:
     warpsight("gemm", "tune", "--from", before, "--out", folder / "fast_ops")
     sys.path.insert(0, str(folder))
     train(after, importlib.import_module("fast_ops").patch)
+    train(folder / "reference.json.gz", use_fp32_head)
     warpsight("diff", before, after)
 
 
