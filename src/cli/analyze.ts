@@ -1,16 +1,16 @@
-import { basename } from 'node:path';
 import { Command, Option } from '@commander-js/extra-typings';
 import { counted } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { Report } from '../diagnose/report.ts';
-import { analyzeFile } from '../node/analyze-file.ts';
+
 import { loadGpu } from '../node/user-files.ts';
 import { kernelDetail } from '../report/kernels-text.ts';
 import { reportMarkdown } from '../report/markdown.ts';
 import { reportText } from '../report/report-text.ts';
 import { gpuOption, jsonOption, timeUs, wholeNumber } from './arguments.ts';
-import { csvOption, markdownOption, writeExports } from './exports.ts';
+import { csvOption, htmlOption, markdownOption, writeExports } from './exports.ts';
 import { FAILED, printResult } from './output.ts';
+import { analyzeForOutput, pageWith } from './page.ts';
 
 /** By its number in the table, or the costliest whose name or op holds the text. */
 function findKernel({ kernels }: Report, wanted: string): number {
@@ -44,20 +44,21 @@ export const analyzeCommand = new Command('analyze')
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .addOption(new Option('--fail-on <what>', 'exit with 1 where a compiler log shows this').choices(['spills'] as const))
   .option('--all', 'show every finding and kernel')
+  .addOption(htmlOption())
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
   .action(async (files, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
-    const report = await analyzeFile(files, {
-      gpu,
-      device: options.device,
-      stepTimeUs: options.stepTime,
-      stepName: options.stepName,
-    });
-    const label = files.map((file) => basename(file)).join(' + ');
+    const analysis = await analyzeForOutput(
+      files,
+      { gpu, device: options.device, stepTimeUs: options.stepTime, stepName: options.stepName },
+      options,
+    );
+    const { report, label } = analysis;
     if (options.failOn) gateOnSpills(report);
     const mayPrint = await writeExports(options, [...files, options.gpu ?? ''], {
+      html: () => pageWith({ analyses: [analysis] }),
       markdown: () => reportMarkdown(report, label),
       csv: async () => (await import('../report/spreadsheet.ts')).reportCsv(report),
     });

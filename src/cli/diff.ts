@@ -1,12 +1,13 @@
 import { Command, InvalidArgumentError, Option } from '@commander-js/extra-typings';
 import { diffReports } from '../diagnose/diff/diff.ts';
-import { analyzeFile } from '../node/analyze-file.ts';
+
 import { loadGpu } from '../node/user-files.ts';
 import { diffText } from '../report/diff-text.ts';
 import { diffMarkdown } from '../report/markdown.ts';
 import { gpuOption, jsonOption } from './arguments.ts';
-import { csvOption, markdownOption, writeExports } from './exports.ts';
+import { csvOption, htmlOption, markdownOption, writeExports } from './exports.ts';
 import { FAILED, printResult } from './output.ts';
+import { analyzeForOutput, pageWith } from './page.ts';
 
 /** The sign is required: a bare 0.05 or 5 could mean either. */
 function share(text: string): number {
@@ -29,14 +30,21 @@ export const diffCommand = new Command('diff')
   .addOption(gpuOption())
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .option('--all', 'show every op')
+  .addOption(htmlOption())
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
   .action(async (before, after, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
     const reading = { gpu, stepName: options.stepName };
-    const diff = diffReports(await analyzeFile(before, reading), await analyzeFile(after, reading), options);
+    const analyses = [
+      await analyzeForOutput([before], reading, options),
+      await analyzeForOutput([after], reading, options),
+    ] as const;
+    const diffOptions = { metric: options.metric, failOver: options.failOver };
+    const diff = diffReports(analyses[0].report, analyses[1].report, diffOptions);
     const mayPrint = await writeExports(options, [before, after, options.gpu ?? before], {
+      html: () => pageWith({ analyses, diffOptions }),
       markdown: () => diffMarkdown(diff),
       csv: async () => (await import('../report/spreadsheet.ts')).diffCsv(diff),
     });

@@ -1,14 +1,16 @@
-// --markdown and --csv, which analyze and diff share.
+// --html, --markdown and --csv, which analyze and diff share.
 import { resolve } from 'node:path';
 import { Option } from '@commander-js/extra-typings';
 import { InputError } from '../core/input-error.ts';
 import { writeOutput } from '../node/write-output.ts';
 
+export const htmlOption = () => new Option('--html <file>', 'also write a page that needs no network');
 export const markdownOption = () =>
   new Option('--markdown <file>', 'also write Markdown for a pull request; - prints it instead');
 export const csvOption = () => new Option('--csv <file>', 'also write the table as CSV; - prints it instead');
 
 interface Targets {
+  readonly html?: string;
   readonly markdown?: string;
   readonly csv?: string;
   readonly json?: boolean;
@@ -18,9 +20,9 @@ interface Targets {
 export async function writeExports(
   targets: Targets,
   inputs: readonly string[],
-  render: Record<'markdown' | 'csv', () => string | Promise<string>>,
+  render: Record<'html' | 'markdown' | 'csv', () => string | Promise<string>>,
 ): Promise<boolean> {
-  const wanted = (['markdown', 'csv'] as const).filter((format) => targets[format] !== undefined);
+  const wanted = (['html', 'markdown', 'csv'] as const).filter((format) => targets[format] !== undefined);
   const places = [...wanted.map((format) => targets[format]!), ...(targets.json ? ['-'] : [])];
   if (new Set(places.map((place) => resolve(place))).size < places.length)
     throw new InputError('two outputs cannot go to the same place');

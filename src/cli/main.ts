@@ -18,6 +18,7 @@ import { occupancyCommand } from './occupancy.ts';
 import { clearProgress } from './progress.ts';
 import { schemaCommand } from './schema.ts';
 import { simulateCommand } from './simulate.ts';
+import { uiCommand } from './ui.ts';
 
 const BAD_INPUT = 2;
 
@@ -26,6 +27,7 @@ const program = new Command('warpsight')
   .version(manifest.version)
   .addCommand(analyzeCommand)
   .addCommand(diffCommand)
+  .addCommand(uiCommand)
   .addCommand(occupancyCommand)
   .addCommand(
     new Command('gemm')

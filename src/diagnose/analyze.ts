@@ -6,6 +6,7 @@ import type { ByteSource } from '../profile/readers/reader.ts';
 import { type DiagnoseOptions, diagnose } from './diagnose.ts';
 import type { Report } from './report.ts';
 import { savedReport } from './saved-report.ts';
+import type { Tracks } from './tracks.ts';
 
 export type Input = Profile | Report;
 
@@ -13,9 +14,13 @@ export const readInput = (source: ByteSource): Promise<Input> =>
   readAs<Input>(source, [savedReport, ...PROFILE_FORMAT_READERS]);
 
 /** The report on some profiles, or a saved report as it stands. */
-export function analyzeInputs(inputs: readonly Input[], options: DiagnoseOptions): Report {
+export function analyzeInputs(
+  inputs: readonly Input[],
+  options: DiagnoseOptions,
+  onTracks?: (tracks: Tracks) => void,
+): Report {
   const saved = inputs.find((input) => 'generator' in input);
-  if (!saved) return diagnose(inputs as readonly Profile[], options);
+  if (!saved) return diagnose(inputs as readonly Profile[], options, onTracks);
   if (inputs.length > 1)
     throw new InputError('a saved report cannot be joined with other files; analyse its profile again');
   const { gpu, device, stepTimeUs } = options;

@@ -38,6 +38,7 @@ function judged(
   const totals = { launches, launchesInSteps: launches, totalUs: us, plausibleUs: us, usInSteps: us, opCalls: 0 };
   const row = kernelRow(
     {
+      rank: 0,
       name,
       traits,
       config,
@@ -85,7 +86,7 @@ const savingsOf = (rows: readonly Judged[]): Savings => ({
   unprofiledStepSavingUs: null,
 });
 
-function findingFor(rows: readonly Judged[]): Finding {
+function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
   const { kernel, evidence } = maxBy(rows, (row) => row.kernel.savingUs!)!;
   const { fault } = evidence.verdict!;
   return {
@@ -99,6 +100,7 @@ function findingFor(rows: readonly Judged[]): Finding {
       launchesPerStep: kernel.launches,
       perStepUs: kernel.totalUs!,
     })),
+    kernels: rows.map((row) => all.indexOf(row)),
     sources: [],
     cappedBy: null,
     overlaps: [],
@@ -163,7 +165,9 @@ export function diagnoseRecords(
         (b.kernel.build?.spillBytes ?? 0) - (a.kernel.build?.spillBytes ?? 0),
     );
   const faulty = rows.filter(({ evidence: { verdict } }) => verdict?.fault && verdict.savingShare! >= WORTHWHILE_SHARE);
-  const findings = [...groupBy(faulty, ({ evidence }) => evidence.verdict!.fault).values()].map(findingFor);
+  const findings = [...groupBy(faulty, ({ evidence }) => evidence.verdict!.fault).values()].map((alike) =>
+    findingFor(alike, rows),
+  );
   const kernels = rows.map(({ kernel }) => kernel);
   const summaryOnly = {
     code: 'summary-only',

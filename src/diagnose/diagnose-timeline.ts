@@ -17,6 +17,7 @@ import type { Report, ReportBody } from './report.ts';
 import { summarizeFloors, summarizeSteps } from './summary.ts';
 import { buildTimeline } from './timeline.ts';
 import { Trace } from './trace.ts';
+import { buildTracks, type Tracks } from './tracks.ts';
 import { collectiveTable, transferTable } from './transfers.ts';
 import { diagnosisWarnings, replayWarnings } from './warnings.ts';
 import { buildWorkload } from './workload.ts';
@@ -33,6 +34,7 @@ interface Setting {
   readonly devices: readonly number[];
   readonly deviceAt: (index: number) => IdentifiedDevice;
   readonly joined: ((target: JoinTarget) => Evidence) | null;
+  readonly onTracks?: (tracks: Tracks) => void;
 }
 
 /** The profiler slows the host, not the kernels, so a wrong unit or another step's time shows. */
@@ -47,7 +49,7 @@ function requirePlausibleStepTime({ unprofiledUs, mean }: Report['steps']): void
 
 export function diagnoseTimeline(
   profile: Profile,
-  { main, devices, deviceAt, joined }: Setting,
+  { main, devices, deviceAt, joined, onTracks }: Setting,
   options: TimelineOptions,
 ): ReportBody {
   const trace = new Trace(profile);
@@ -76,7 +78,7 @@ export function diagnoseTimeline(
   }
 
   const kernels = groups.all
-    .toSorted((a, b) => b.usInSteps - a.usInSteps || b.plausibleUs - a.plausibleUs)
+    .toSorted((a, b) => a.rank - b.rank)
     .map((group) => {
       const row = kernelRow(
         group,
@@ -86,6 +88,7 @@ export function diagnoseTimeline(
       );
       return evidence.has(group) ? withEvidence(row, evidence.get(group)!) : row;
     });
+  if (timeline.rows.length > 0) onTracks?.(buildTracks(trace, timeline, groups, kernels));
   return {
     steps,
     floors: summarizeFloors(trace, kernels, gpu),

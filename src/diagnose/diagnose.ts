@@ -11,6 +11,7 @@ import { diagnoseRecords, evidenceWarnings } from './diagnose-records.ts';
 import { diagnoseTimeline, type TimelineOptions } from './diagnose-timeline.ts';
 import type { Report } from './report.ts';
 import { devicesByWork } from './timeline.ts';
+import type { Tracks } from './tracks.ts';
 
 export interface DiagnoseOptions extends TimelineOptions {
   /** The card, where the profile does not name one that the catalogue has. */
@@ -52,7 +53,11 @@ function requireOneCard(profiles: readonly Profile[]): void {
   }
 }
 
-export function diagnose(profiles: readonly Profile[], options: DiagnoseOptions = {}): Report {
+export function diagnose(
+  profiles: readonly Profile[],
+  options: DiagnoseOptions = {},
+  onTracks?: (tracks: Tracks) => void,
+): Report {
   requireOneCard(profiles);
   const [profile, lenders] = leadAndLenders(profiles);
   const hasTimeline = profile.records.length === 0;
@@ -80,7 +85,11 @@ export function diagnose(profiles: readonly Profile[], options: DiagnoseOptions 
   const joined = (target: JoinTarget): Evidence =>
     evidenceFrom(lent.countersFor(target), lent.buildFor(target, computeCapability), deviceAt(main));
   const body = hasTimeline
-    ? diagnoseTimeline(profile, { main, devices, deviceAt, joined: lenders.length > 0 ? joined : null }, options)
+    ? diagnoseTimeline(
+        profile,
+        { main, devices, deviceAt, joined: lenders.length > 0 ? joined : null, onTracks },
+        options,
+      )
     : diagnoseRecords(profile, deviceAt, joined);
   const unjoined: Warning[] =
     lenders.length > 0 && lent.matchedCount === 0

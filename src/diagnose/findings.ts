@@ -1,5 +1,5 @@
 // Asks each fix for a proposal, has it priced, and ranks those worth making.
-import { addTo, groupBy, rankedKeys } from '../core/collections.ts';
+import { addTo, groupBy, rankedKeys, unique } from '../core/collections.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { KernelGroup } from './attribution/groups.ts';
 import type { Fix, FixContext, Proposal } from './fixes/fix.ts';
@@ -43,7 +43,10 @@ function proposalOf(fix: Fix, context: FixContext): Proposal | null {
   return proposal ? { ...proposal, ...wording } : null;
 }
 
-function whatItTouches({ touched }: Proposal, { steps, trace }: FixContext): Pick<Finding, 'ops' | 'sources'> {
+function whatItTouches(
+  { touched }: Proposal,
+  { steps, trace }: FixContext,
+): Pick<Finding, 'ops' | 'kernels' | 'sources'> {
   const ops = [...groupBy(touched, ({ op, traits }) => `${op?.name ?? traits.shortName} ${op?.shapes}`).values()].map(
     (work) => ({
       op: work[0]!.op?.name ?? work[0]!.traits.shortName,
@@ -59,6 +62,7 @@ function whatItTouches({ touched }: Proposal, { steps, trace }: FixContext): Pic
   }
   return {
     ops: ops.sort((a, b) => b.perStepUs - a.perStepUs).slice(0, MOST_LISTED),
+    kernels: unique(touched.flatMap(({ group }) => group?.rank ?? [])).sort((a, b) => a - b),
     sources: rankedKeys(usBySource).slice(0, MOST_LISTED),
   };
 }

@@ -14,6 +14,15 @@ const text = (meaning: string) => z.string().nullable().describe(meaning);
 const sizes = z.array(z.number()).readonly();
 const kind = z.enum([...OP_KINDS, 'communication', 'other']);
 
+const productSchema = z.object({
+  m: z.number(),
+  n: z.number(),
+  k: z.number(),
+  batch: z.number(),
+  dtype: z.enum(GEMM_TYPES),
+  layout: z.enum(LAYOUTS),
+});
+
 const launchSchema: z.ZodType<Launch> = z.object({
   grid: sizes.nullable(),
   block: sizes,
@@ -75,6 +84,7 @@ export const kernelSchema = z
     device: z.number(),
     op: text('The innermost op or annotation that launched it.'),
     shapes: text("The op's tensor inputs."),
+    product: productSchema.nullable().describe("The op's matrix product, as `gemm plan` takes it."),
     sources: z.array(z.string()).describe('Where it is launched from, the costliest first.'),
     launches: z.number(),
     totalUs: figure('Over the whole file, as recorded.'),
@@ -145,6 +155,7 @@ export const findingSchema = z
     ops: z.array(
       z.object({ op: z.string(), shapes: z.string().nullable(), launchesPerStep: z.number(), perStepUs: z.number() }),
     ),
+    kernels: z.array(z.number()).describe("Indexes into the report's kernels, of those that it touches."),
     sources: z.array(z.string()),
     cappedBy: text('Why the step gains less than the GPU does.'),
     overlaps: z.array(z.string()).describe('Fixes that win some of the same time.'),
@@ -202,19 +213,7 @@ export const reportSchema = z
     combined: savingsSchema.nullable().describe('All findings made together, with nothing counted twice.'),
     kernels: z.array(kernelSchema).describe('Every kernel launch is in exactly one row. The costliest first.'),
     products: z
-      .array(
-        z.object({
-          m: z.number(),
-          n: z.number(),
-          k: z.number(),
-          batch: z.number(),
-          dtype: z.enum(GEMM_TYPES),
-          layout: z.enum(LAYOUTS),
-          bias: z.boolean(),
-          callsPerStep: z.number(),
-          perStepUs: z.number(),
-        }),
-      )
+      .array(productSchema.extend({ bias: z.boolean(), callsPerStep: z.number(), perStepUs: z.number() }))
       .describe('The matrix products of the last steps, the costliest first.'),
     transfers: z
       .array(

@@ -1,26 +1,23 @@
-// A .nsys-rep has no public format. Only `nsys` itself can turn it into SQLite.
+// Converts a .nsys-rep, where `nsys` is installed.
 import { spawnSync } from 'node:child_process';
 import { existsSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { InputError } from '../core/input-error.ts';
+import { isNsysReport, NSYS_MAGIC_BYTES, nsysAdvice } from '../profile/readers/nsys/report-file.ts';
 import { openFile, temporaryFolder } from './random-access.ts';
 
-const MAGIC = 'NVIDIA Tegra Profiler Report';
-
-const shellQuoted = (text: string): string => (/^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
-
-function isNsysReport(path: string): boolean {
+function needsExport(path: string): boolean {
   if (!statSync(path).isFile()) return false;
-  const head = Buffer.alloc(MAGIC.length);
+  const head = Buffer.alloc(NSYS_MAGIC_BYTES);
   const file = openFile(path);
   file.read(head, 0);
   file.close();
-  return head.toString('latin1') === MAGIC;
+  return isNsysReport(head);
 }
 
 /** Calls `use` with the path itself, or with that of a temporary export where it is a .nsys-rep. */
 export async function withReadablePath<Result>(path: string, use: (path: string) => Promise<Result>): Promise<Result> {
-  if (!isNsysReport(path)) return use(path);
+  if (!needsExport(path)) return use(path);
   const folder = temporaryFolder();
   try {
     const exported = join(folder.path, 'export.sqlite');
@@ -29,10 +26,7 @@ export async function withReadablePath<Result>(path: string, use: (path: string)
     });
     if (status === 0 && existsSync(exported)) return await use(exported);
     const cause = error ? 'nsys is not on the PATH' : 'the nsys here could not export it';
-    const argument = shellQuoted(path.startsWith('-') ? `./${path}` : path);
-    throw new InputError(
-      `it is an Nsight Systems report, and ${cause}. Run \`nsys export --type sqlite ${argument}\` and pass the .sqlite file`,
-    );
+    throw new InputError(nsysAdvice(path, cause));
   } finally {
     folder.remove();
   }

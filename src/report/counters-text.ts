@@ -89,6 +89,7 @@ export function buildColumns(kernels: readonly Kernel[]): Column<Kernel>[] {
     heading,
     align: 'right',
     cell: ({ build }) => ifKnown(build && value(build), whole),
+    value: ({ build }) => build && value(build),
   });
   const sizes = kernels.find(({ build }) => build?.occupancyByBlockSize.length)?.build?.occupancyByBlockSize ?? [];
   return [

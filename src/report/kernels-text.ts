@@ -2,7 +2,7 @@ import { counted, digits, dimensions, duration, percent } from '../core/format.t
 import type { Kernel } from '../diagnose/report.ts';
 import { buildColumns, buildFacts, counterFacts } from './counters-text.ts';
 import { launchFacts } from './launch-text.ts';
-import { type Column, facts, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
+import { type Column, type Fact, facts, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
 
 const WIDE_SCREEN = 130;
 
@@ -20,38 +20,41 @@ export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): s
   return ifKnown(gbPerSecond, (rate) => `${digits(rate)} GB/s`);
 }
 
+/** Arithmetic rates sort above byte rates. */
+const rateOrder = (kernel: Kernel): number | null =>
+  rateText(kernel)?.endsWith('TF/s') ? 1e12 * kernel.tflopPerSecond! : kernel.gbPerSecond;
+
+const figure = (
+  heading: string,
+  value: (kernel: Kernel) => number | null,
+  format: (value: number) => string,
+): Column<Kernel> => ({ heading, align: 'right', value, cell: (kernel) => ifKnown(value(kernel), format) });
+
 export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Column<Kernel>[] {
   const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));
-  const rank: Column<Kernel> = { heading: '#', align: 'right', cell: (kernel) => String(ranks.get(kernel)) };
+  const rank = figure('#', (kernel) => ranks.get(kernel)!, String);
   if (kernels.every(({ totalUs, build }) => totalUs === null && build)) return [rank, ...buildColumns(kernels)];
   const hasCounters = kernels.some(({ counters }) => counters);
   const hasOps = kernels.some(({ op }) => op);
   const hasFloors = kernels.some(({ floorUs }) => floorUs);
   return [
     rank,
-    { heading: 'time', align: 'right', cell: (kernel) => ifKnown(kernel.perStepUs, duration) },
-    { heading: 'calls', align: 'right', cell: (kernel) => ifKnown(kernel.launchesPerStep, digits) },
+    figure('time', (kernel) => kernel.perStepUs, duration),
+    figure('calls', (kernel) => kernel.launchesPerStep, digits),
     ...(hasOps ? [{ heading: 'op', elastic: true, cell: opText }] : []),
     { heading: 'kernel', elastic: true, cell: (kernel) => kernel.shortName },
     ...(hasFloors && isWide
-      ? [{ heading: hasOps ? "op's rate" : 'rate', align: 'right', cell: rateText } as const]
+      ? [{ heading: hasOps ? "op's rate" : 'rate', align: 'right', cell: rateText, value: rateOrder } as const]
       : []),
     hasFloors
-      ? { heading: 'floor', align: 'right', cell: (kernel) => ifKnown(floorShare(kernel), percent) }
+      ? figure('floor', floorShare, percent)
       : { heading: 'grid', cell: (kernel) => ifKnown(kernel.grid, dimensions) },
-    ...(hasCounters
-      ? [
-          {
-            heading: 'can save',
-            align: 'right',
-            cell: (kernel: Kernel) => ifKnown(savingShare(kernel), percent),
-          } as const,
-        ]
-      : []),
+    ...(hasCounters ? [figure('can save', savingShare, percent)] : []),
     { heading: 'bottleneck', cell: (kernel) => kernel.bottleneck },
     {
       heading: 'occupancy',
       cell: ({ launch, occupancyVerdict }) => launch && `${percent(launch.occupancy).padStart(4)} ${occupancyVerdict}`,
+      value: ({ launch }) => launch?.occupancy ?? null,
     },
   ];
 }
@@ -69,8 +72,9 @@ export function kernelTable(kernels: readonly Kernel[], screen: Terminal): strin
   ];
 }
 
-export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
-  const { totalUs, launches, launch, counters, build } = kernel;
+/** What it is, what it takes and what limits it. */
+export function kernelFacts(kernel: Kernel): Fact[] {
+  const { totalUs, launches, counters } = kernel;
   const rates = [
     ifKnown(
       kernel.tflopPerSecond,
@@ -78,42 +82,55 @@ export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): st
     ),
     ifKnown(kernel.gbPerSecond, (rate) => `${digits(rate)} GB/s`),
   ].filter(Boolean);
+  return [
+    ['Name', kernel.name !== kernel.shortName && kernel.name],
+    ['Op', ifKnown(kernel.op, (op) => `${op} ${kernel.shapes ?? '(no shapes recorded)'}`)],
+    ['Source', kernel.sources.join('; ') || (kernel.op && 'not recorded; profile with with_stack=True')],
+    [
+      'Time',
+      ifKnown(
+        totalUs,
+        (us) => `${duration(us)} in ${counted(launches, 'launch', 'launches')}, ${duration(us / launches)} each`,
+      ),
+    ],
+    [
+      'Floor',
+      ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
+        (kernel.op && `none: ${kernel.noFloorReason}`),
+    ],
+    // Without a floor from the op, a rate comes from the kernel's own counters.
+    kernel.op && (!counters || kernel.floorUs !== null)
+      ? ["Op's rate", rates.length > 0 && `${rates.join(', ')}, over all the kernels of the op`]
+      : ['Achieved', rates.join(', ')],
+    ['Tensor cores', ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known'],
+    ['Bottleneck', totalUs !== null && `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
+    ['More occupancy?', totalUs !== null && `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],
+    ['Next experiment', counters?.nextExperiment],
+    [
+      'Best change wins',
+      kernel.savingUs
+        ? `${duration(kernel.savingUs)}, ${percent(savingShare(kernel)!)} of its time${counters?.nextCeiling ? `; then ${counters.nextCeiling} limits it` : ''}`
+        : null,
+    ],
+  ];
+}
+
+export const configFacts = ({ launch, grid, block }: Kernel): Fact[] =>
+  launch
+    ? launchFacts(launch)
+    : [
+        ['Grid', ifKnown(grid, dimensions)],
+        ['Block', ifKnown(block, dimensions)],
+      ];
+
+export function kernelDetail(kernel: Kernel, rank: number, screen: Terminal): string[] {
+  const { counters, build } = kernel;
   const lines = facts(
     [
-      ['Name', kernel.name !== kernel.shortName && kernel.name],
-      ['Op', ifKnown(kernel.op, (op) => `${op} ${kernel.shapes ?? '(no shapes recorded)'}`)],
-      ['Source', kernel.sources.join('; ') || (kernel.op && 'not recorded; profile with with_stack=True')],
-      [
-        'Time',
-        ifKnown(
-          totalUs,
-          (us) => `${duration(us)} in ${counted(launches, 'launch', 'launches')}, ${duration(us / launches)} each`,
-        ),
-      ],
-      [
-        'Floor',
-        ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
-          (kernel.op && `none: ${kernel.noFloorReason}`),
-      ],
-      // Without a floor from the op, a rate comes from the kernel's own counters.
-      kernel.op && (!counters || kernel.floorUs !== null)
-        ? ["Op's rate", rates.length > 0 && `${rates.join(', ')}, over all the kernels of the op`]
-        : ['Achieved', rates.join(', ')],
-      ['Tensor cores', ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known'],
-      ['Bottleneck', totalUs !== null && `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
-      ['More occupancy?', totalUs !== null && `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`],
-      ['Next experiment', counters?.nextExperiment],
-      [
-        'Best change wins',
-        kernel.savingUs
-          ? `${duration(kernel.savingUs)}, ${percent(savingShare(kernel)!)} of its time${counters?.nextCeiling ? `; then ${counters.nextCeiling} limits it` : ''}`
-          : null,
-      ],
+      ...kernelFacts(kernel),
       ...(counters ? counterFacts(counters) : []),
       ...(build ? buildFacts(build) : []),
-      ...(launch
-        ? launchFacts(launch)
-        : [['Grid', ifKnown(kernel.grid, dimensions)] as const, ['Block', ifKnown(kernel.block, dimensions)] as const]),
+      ...configFacts(kernel),
     ],
     screen,
   );

@@ -2,7 +2,7 @@ import { byteSize, counted, digits, dimensions, duration, listed, percent } from
 import type { NearbySize } from '../model/gemm/nearby.ts';
 import type { Plan, RivalTiling } from '../model/gemm/plan.ts';
 import type { GemmBound, Tiling } from '../model/gemm/tiling.ts';
-import { type Column, facts, section, type Terminal, table, wrapped } from './terminal.ts';
+import { type Column, type Fact, facts, section, type Terminal, table, wrapped } from './terminal.ts';
 
 const BOUNDS: Readonly<Record<GemmBound, string>> = {
   compute: 'arithmetic',
@@ -41,83 +41,73 @@ function floorText({ floorUs, floorBound, uncachedTransferUs }: Plan): string {
     : `${floor}, if the operands are already in L2; through device memory their bytes take ${duration(uncachedTransferUs)} at its peak`;
 }
 
-function tilingLines(tiling: Tiling, screen: Terminal): string[] {
+export function tilingFacts(tiling: Tiling): Fact[] {
   const { cluster, bytes, partsUs } = tiling;
   const parts = [
     `launch ${duration(partsUs.launch)}`,
     ...(partsUs.splitReduction ? [`adding the splits ${duration(partsUs.splitReduction)}`] : []),
   ];
-  return facts(
+  return [
+    ['Kernel', DESIGNS[tiling.design]],
     [
-      ['Kernel', DESIGNS[tiling.design]],
-      [
-        'Tiles',
-        `block ${dimensions(tiling.blockTile)}, ${tiling.design === 'tma' ? 'warpgroup' : 'warp'} ${dimensions(tiling.warpTile)}, instruction ${tiling.instruction}`,
-      ],
-      [
-        'Schedule',
-        `${counted(tiling.stages, 'stage')}, ${cluster[0]! * cluster[1]! > 1 ? `clusters of ${dimensions(cluster)}` : 'no clusters'}, ` +
-          `${tiling.splitK > 1 ? `K split ${tiling.splitK} ways` : 'no split-K'}, operands ${tiling.swappedOperands ? '' : 'not '}swapped`,
-      ],
-      ['Epilogue', tiling.epilogue],
-      [
-        'Resources',
-        `${tiling.threads} threads, about ${tiling.registersPerThread} registers each, ${byteSize(tiling.sharedBytes)} shared: ` +
-          `${counted(tiling.residentBlocks, 'block')} resident, ${percent(tiling.occupancy)} occupancy`,
-      ],
-      [
-        'Waves',
-        `${counted(tiling.tiles, 'tile')} in ${digits(tiling.waves)} waves; ${percent(tiling.idleWaste)} of SM time idle, ${percent(tiling.edgeWaste)} of the arithmetic padding`,
-      ],
-      [
-        'Traffic',
-        `${byteSize(bytes.memory)} device memory, ${byteSize(bytes.l2)} L2, ${byteSize(bytes.shared)} shared`,
-      ],
-      [
-        'Time',
-        `${listed(parts)}; main loop ${duration(partsUs.mainLoop)} and epilogue ${duration(partsUs.epilogue)}, overlapping with memory ${duration(partsUs.memory)} and L2 ${duration(partsUs.l2)}`,
-      ],
+      'Tiles',
+      `block ${dimensions(tiling.blockTile)}, ${tiling.design === 'tma' ? 'warpgroup' : 'warp'} ${dimensions(tiling.warpTile)}, instruction ${tiling.instruction}`,
     ],
-    screen,
-  );
+    [
+      'Schedule',
+      `${counted(tiling.stages, 'stage')}, ${cluster[0]! * cluster[1]! > 1 ? `clusters of ${dimensions(cluster)}` : 'no clusters'}, ` +
+        `${tiling.splitK > 1 ? `K split ${tiling.splitK} ways` : 'no split-K'}, operands ${tiling.swappedOperands ? '' : 'not '}swapped`,
+    ],
+    ['Epilogue', tiling.epilogue],
+    [
+      'Resources',
+      `${tiling.threads} threads, about ${tiling.registersPerThread} registers each, ${byteSize(tiling.sharedBytes)} shared: ` +
+        `${counted(tiling.residentBlocks, 'block')} resident, ${percent(tiling.occupancy)} occupancy`,
+    ],
+    [
+      'Waves',
+      `${counted(tiling.tiles, 'tile')} in ${digits(tiling.waves)} waves; ${percent(tiling.idleWaste)} of SM time idle, ${percent(tiling.edgeWaste)} of the arithmetic padding`,
+    ],
+    ['Traffic', `${byteSize(bytes.memory)} device memory, ${byteSize(bytes.l2)} L2, ${byteSize(bytes.shared)} shared`],
+    [
+      'Time',
+      `${listed(parts)}; main loop ${duration(partsUs.mainLoop)} and epilogue ${duration(partsUs.epilogue)}, overlapping with memory ${duration(partsUs.memory)} and L2 ${duration(partsUs.l2)}`,
+    ],
+  ];
 }
 
-const rivalText = (rival: RivalTiling): string =>
+export const rivalText = (rival: RivalTiling): string =>
   `${tileText(rival)}, ${counted(rival.stages, 'stage')}: ${duration(rival.predictedUs)}` +
   (rival.whySlower ? `, since ${rival.whySlower}` : ', which is about as fast or faster');
+
+export const planFacts = (plan: Plan): Fact[] => [
+  [
+    'cuBLAS',
+    `${duration(plan.predictedUs)} with cold operands, ${digits(plan.tflopPerSecond)} TFLOP/s, bound by ${BOUNDS[plan.bound]}`,
+  ],
+  ['Floor', floorText(plan)],
+  ['Error', errorText(plan)],
+  ['Note', plan.warnings.join(' ')],
+];
+
+export const nearbyText = ({ axis, size, predictedUs, rateRatio }: NearbySize): string =>
+  `${axis.toUpperCase()} = ${size}: ${duration(predictedUs)}, ${digits(rateRatio)} times the rate`;
 
 export function planText(plan: Plan, nearby: readonly NearbySize[], screen: Terminal): string[] {
   const bullets = (sentences: readonly string[]): string[] =>
     sentences.flatMap((sentence) => wrapped(sentence, screen, '  - '));
-  const answer = facts(
-    [
-      [
-        'cuBLAS',
-        `${duration(plan.predictedUs)} with cold operands, ${digits(plan.tflopPerSecond)} TFLOP/s, bound by ${BOUNDS[plan.bound]}`,
-      ],
-      ['Floor', floorText(plan)],
-      ['Error', errorText(plan)],
-      ['Note', plan.warnings.join(' ')],
-    ],
-    screen,
-  );
   const own = plan.ownTiling;
   return [
-    ...section(`${shapeText(plan)} ${plan.dtype} ${plan.layout} on ${plan.gpu}`, answer, screen),
-    ...section('Tiling', tilingLines(plan.tiling, screen), screen),
-    ...section('Why', bullets(plan.reasons), screen),
-    ...section('Runners-up', bullets(plan.runnersUp.map(rivalText)), screen),
-    ...section('Your tiling', own ? [...bullets([rivalText(own)]), ...tilingLines(own, screen)] : [], screen),
     ...section(
-      'Nearby sizes that run better',
-      bullets(
-        nearby.map(
-          ({ axis, size, predictedUs, rateRatio }) =>
-            `${axis.toUpperCase()} = ${size}: ${duration(predictedUs)}, ${digits(rateRatio)} times the rate`,
-        ),
-      ),
+      `${shapeText(plan)} ${plan.dtype} ${plan.layout} on ${plan.gpu}`,
+      facts(planFacts(plan), screen),
       screen,
     ),
+    ...section('Tiling', facts(tilingFacts(plan.tiling), screen), screen),
+    ...section('Why', bullets(plan.reasons), screen),
+    ...section('Runners-up', bullets(plan.runnersUp.map(rivalText)), screen),
+    ...section('Your tiling', own ? [...bullets([rivalText(own)]), ...facts(tilingFacts(own), screen)] : [], screen),
+    ...section('Nearby sizes that run better', bullets(nearby.map(nearbyText)), screen),
   ];
 }
 

@@ -1,10 +1,10 @@
 import { addTo, rankedKeys } from '../core/collections.ts';
 import { counted, digits, duration, percent, whole } from '../core/format.ts';
 import type { StallReason } from '../model/sm/counters.ts';
-import type { Simulation } from '../model/sm/simulate.ts';
+import type { CompletedSimulation, Simulation } from '../model/sm/simulate.ts';
 import type { Sweep } from '../model/sm/sweep.ts';
 import type { Timeline, TimelineSpan } from '../model/sm/timeline.ts';
-import { facts, section, type Terminal, table, wrapped } from './terminal.ts';
+import { type Fact, facts, section, type Terminal, table, wrapped } from './terminal.ts';
 
 const MARKS: Readonly<Record<StallReason, string>> = {
   selected: '#',
@@ -58,31 +58,31 @@ function timelineLines({ cycles, warps }: Timeline, screen: Terminal): string[] 
   return [...rows, ...wrapped(legend, screen, ' '.repeat(LABEL_COLUMNS)).map(screen.style.dim)];
 }
 
+export function simulationFacts(simulation: CompletedSimulation): Fact[] {
+  const { launch, tflops, activeLanes } = simulation;
+  return [
+    ['Time', duration(simulation.timeUs)],
+    ['Memory', `${digits(simulation.gbPerSecond)} GB/s at HBM, ${digits(simulation.l2GbPerSecond)} at L2`],
+    ['Arithmetic', tflops > 0 && `${digits(tflops)} TFLOP/s`],
+    [
+      'Occupancy',
+      `${percent(simulation.achievedOccupancy)} achieved, ${percent(launch.occupancy)} possible; ${counted(launch.waves!, 'wave')}`,
+    ],
+    ['Active lanes', activeLanes < 31 && `${digits(activeLanes)} of 32`],
+    ['Pipes', largestFirst(simulation.pipes)],
+    ['Warp states', largestFirst(simulation.stalls)],
+    ['Accuracy', simulation.accuracy],
+  ];
+}
+
 export function simulationText(simulation: Simulation, screen: Terminal): string[] {
   const heading = `${simulation.kernel} on ${simulation.gpu}`;
   if (simulation.cannotLaunch !== null)
     return section(heading, facts([['Cannot launch', simulation.cannotLaunch]], screen), screen);
-  const { launch, timeline, tflops, activeLanes } = simulation;
-  const figures = facts(
-    [
-      ['Time', duration(simulation.timeUs)],
-      ['Memory', `${digits(simulation.gbPerSecond)} GB/s at HBM, ${digits(simulation.l2GbPerSecond)} at L2`],
-      ['Arithmetic', tflops > 0 && `${digits(tflops)} TFLOP/s`],
-      [
-        'Occupancy',
-        `${percent(simulation.achievedOccupancy)} achieved, ${percent(launch.occupancy)} possible; ` +
-          counted(launch.waves!, 'wave'),
-      ],
-      ['Active lanes', activeLanes < 31 && `${digits(activeLanes)} of 32`],
-      ['Pipes', largestFirst(simulation.pipes)],
-      ['Warp states', largestFirst(simulation.stalls)],
-      ['Accuracy', simulation.accuracy],
-    ],
-    screen,
-  );
+  const { timeline } = simulation;
   const shortened = simulation.extrapolated ? ', with loops and waves cut short' : '';
   return [
-    ...section(heading, figures, screen),
+    ...section(heading, facts(simulationFacts(simulation), screen), screen),
     ...section(`The first ${whole(timeline.cycles)} cycles${shortened}`, timelineLines(timeline, screen), screen),
   ];
 }

@@ -44,6 +44,8 @@ export interface Column<Row> {
   readonly heading: string;
   readonly cell: (row: Row) => string | null;
   readonly align?: 'right';
+  /** What to sort by, where that is not the cell's text. */
+  readonly value?: (row: Row) => number | null;
   /** Gives way when the table is too wide for the terminal. */
   readonly elastic?: boolean;
 }

@@ -4,6 +4,7 @@ import { existsSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { afterAll } from 'vitest';
+import { chromiumPath } from './browser.ts';
 
 function available(what, present, neededInCi = true) {
   if (!present && neededInCi && process.env.CI) throw new Error(`CI needs ${what}`);
@@ -13,6 +14,7 @@ function available(what, present, neededInCi = true) {
 
 export const hasNvcc = () => available('nvcc', spawnSync('nvcc', ['--version']).status === 0);
 export const hasGpu = () => available('an NVIDIA GPU', spawnSync('nvidia-smi').status === 0, false);
+export const hasBrowser = () => available('Chromium on the PATH', Boolean(chromiumPath()));
 export const SAMPLES = resolve('../shared');
 export const hasSamples = () => available('the sample profiles in ../shared', existsSync(`${SAMPLES}/public`));
 

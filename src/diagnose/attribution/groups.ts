@@ -8,6 +8,8 @@ import type { KernelTraits } from './names.ts';
 import type { OpClass } from './op-classes.ts';
 
 export interface KernelGroup {
+  /** Its row in the report, where the costliest come first. */
+  rank: number;
   readonly name: string;
   readonly traits: KernelTraits;
   readonly isCommunication: boolean;
@@ -58,6 +60,7 @@ export function groupKernels(
     const key = `${gpuEvents.device[row]} ${gpuEvents.name[row]} ${gpuEvents.config[row]} ${opKeyOf(op)}`;
     indexOfRow[row] = getOrCreate(indexes, key, () => all.length);
     all[indexOfRow[row]!] ??= {
+      rank: NONE,
       name: trace.gpuName(row),
       traits: trace.traitsOf(row),
       isCommunication: trace.isCommunication(row),
@@ -85,5 +88,9 @@ export function groupKernels(
     const source = trace.sourceOf(opRow);
     if (source) addTo(group.usBySource, source, us);
   }
+  for (const [rank, group] of all
+    .toSorted((a, b) => b.usInSteps - a.usInSteps || b.plausibleUs - a.plausibleUs)
+    .entries())
+    group.rank = rank;
   return { all, groupOf: (row) => all[indexOfRow[row]!] };
 }

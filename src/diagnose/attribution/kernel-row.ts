@@ -82,6 +82,7 @@ export function kernelRow(
     device: group.device,
     op: op?.name ?? null,
     shapes: op?.shapes ?? null,
+    product: op?.cost?.gemm ?? null,
     sources: rankedKeys(group.usBySource).slice(0, MAX_SOURCES),
     launches: group.launches,
     totalUs: group.totalUs,

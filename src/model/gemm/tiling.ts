@@ -19,6 +19,8 @@ export interface Tiling {
   /** M, N of what one warp, or for `tma` one warpgroup, accumulates. */
   readonly warpTile: readonly number[];
   readonly instruction: string;
+  /** M, N of the output that one warp's or warpgroup's instruction adds to. Null without tensor cores. */
+  readonly instructionTile: readonly number[] | null;
   readonly stages: number;
   /** Blocks along M and along N. */
   readonly cluster: readonly number[];
@@ -61,13 +63,22 @@ function boundOf({ sm, memoryUs, l2Us, fixedUs, reduceUs }: Cost): GemmBound {
   return parts.reduce((a, b) => (b[1] > a[1] ? b : a))[0];
 }
 
-function instructionOf({ architecture }: Gpu, { dtype }: GemmProblem, tile: Tile): string {
+function instructionOf(
+  { architecture }: Gpu,
+  { dtype }: GemmProblem,
+  tile: Tile,
+): Pick<Tiling, 'instruction' | 'instructionTile'> {
+  const shaped = (name: string, m: number, n: number, k: number) => ({
+    instruction: `${name} m${m}n${n}k${k}`,
+    instructionTile: tile.swapped ? [n, m] : [m, n],
+  });
   const k = 32 / INPUT_BYTES[dtype];
-  if (tile.design === 'fma') return 'fma, one element a thread';
-  if (tile.design === 'multistage') return `mma.sync m16n8k${k}`;
-  if (tile.design === 'staged') return architecture.family === 'volta' ? 'mma.sync m8n8k4' : `mma.sync m16n8k${k / 2}`;
+  if (tile.design === 'fma') return { instruction: 'fma, one element a thread', instructionTile: null };
+  if (tile.design === 'multistage') return shaped('mma.sync', 16, 8, k);
+  if (tile.design === 'staged')
+    return architecture.family === 'volta' ? shaped('mma.sync', 8, 8, 4) : shaped('mma.sync', 16, 8, k / 2);
   const columns = tile.swapped ? tile.warpM : tile.warpN;
-  return `${architecture.family === 'hopper' ? 'wgmma' : 'tcgen05.mma'} m64n${Math.min(256, columns)}k${k}`;
+  return shaped(architecture.family === 'hopper' ? 'wgmma' : 'tcgen05.mma', 64, Math.min(256, columns), k);
 }
 
 export function describeTiling(gpu: Gpu, problem: GemmProblem, cost: Cost): Tiling {
@@ -87,7 +98,7 @@ export function describeTiling(gpu: Gpu, problem: GemmProblem, cost: Cost): Tili
     design: tile.design,
     blockTile: [tile.m, tile.n, tile.k],
     warpTile: [tile.warpM, tile.warpN],
-    instruction: instructionOf(gpu, problem, tile),
+    ...instructionOf(gpu, problem, tile),
     stages: tile.stages,
     cluster: [schedule.clusterM, schedule.clusterN],
     splitK,

@@ -146,7 +146,9 @@ class Sm {
     const { kind, pipe, pipeCycles, latencyCycles } = issued;
     this.counters[TOTAL.activeLanes]! += issued.lanes;
     this.counters[TOTAL.flops]! += issued.flops;
+    const observer = this.run.timeline?.observer;
     if (kind === 'exit') {
+      observer?.issued(warp.slot, issued, now, now);
       this.retire(warp, partition, now);
       return;
     }
@@ -156,13 +158,19 @@ class Sm {
       partition.pipeIdleAt[pipe] = Math.max(partition.pipeIdleAt[pipe]!, now) + pipeCycles;
       this.counters[pipe]! += pipeCycles;
     }
+    let endsAt = pipeCycles > 0 ? partition.pipeIdleAt[pipe]! : now;
+    if (kind === 'load' || kind === 'store' || kind === 'copy') endsAt = this.memory.access(issued, now, warp.reads);
+    observer?.issued(warp.slot, issued, now, endsAt);
     switch (kind) {
       case 'math':
         warp.produce(issued, now + latencyCycles);
         break;
       case 'load':
       case 'store':
-        warp.produce(issued, this.memory.access(issued, now, warp.reads));
+        warp.produce(issued, endsAt);
+        break;
+      case 'copy':
+        warp.copiesLandAt = Math.max(warp.copiesLandAt, endsAt);
         break;
       case 'branch':
         this.wake(warp, now + latencyCycles, STALL.branch_resolving);
@@ -183,9 +191,7 @@ class Sm {
     if (kind === 'wgmma') {
       warp.productsEndAt = Math.max(now + latencyCycles, this.memory.passThroughArray(issued.wavefronts, now));
       warp.produce(issued, warp.productsEndAt);
-    } else if (kind === 'copy')
-      warp.copiesLandAt = Math.max(warp.copiesLandAt, this.memory.access(issued, now, warp.reads));
-    else if (kind === 'commit')
+    } else if (kind === 'commit')
       turnCompleted = ring!.filled.arrive(warp.stagesFilled++, Math.ceil(Math.max(now + 1, warp.copiesLandAt)));
     else if (kind === 'release') {
       const freeAt = Math.max(now, warp.productsEndAt) + latencyCycles;

@@ -3,6 +3,8 @@ import { describe, expect, test } from 'vitest';
 import { H100 } from '../../../test/support/measured-kernels.ts';
 import { findGpu } from '../../hardware/lookup.ts';
 import { bankPasses, linesTouched, sectorsTouched } from './access-pattern.ts';
+import { BUILT_INS, DEFAULT_OPTIONS } from './kernels/index.ts';
+import { playBack } from './playback.ts';
 import { simulate } from './simulate.ts';
 
 const TRIPS = 10_000;
@@ -179,4 +181,24 @@ describe('pipelines', () => {
     expectNear(cycles(1), (32_768 * 132) / 5120);
     expectNear(cycles(2), 32_768 / 64);
   });
+});
+
+test('a playback changes no result, and has one issuing warp exactly where a scheduler issues', () => {
+  const kernel = BUILT_INS.get('gemm-tma').describe(H100, DEFAULT_OPTIONS);
+  const { simulation, playback } = playBack(H100, kernel);
+  expect(simulation).toEqual(simulate(H100, kernel));
+  for (let cycle = 0; cycle < 3000; cycle++) {
+    const issuing = [...Array(playback.slotCount).keys()].filter(
+      (slot) => playback.stateAt(slot, cycle) === 'selected',
+    );
+    expect([0, 1, 2, 3].flatMap((partition) => playback.issueAt(partition, cycle)?.slot ?? []).sort()).toEqual(
+      issuing.sort(),
+    );
+  }
+  const overlap = (stages) => {
+    const { inFlight, tensorBusy } = playBack(H100, BUILT_INS.get('gemm-tma').describe(H100, { stages })).playback;
+    return tensorBusy.filter((busy, cycle) => busy && inFlight[cycle]).length / tensorBusy.filter(Boolean).length;
+  };
+  expect(overlap(1)).toBeLessThan(0.05);
+  expect(overlap(4)).toBeGreaterThan(0.6);
 });

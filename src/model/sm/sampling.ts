@@ -7,7 +7,7 @@ import { type Counters, emptyCounters } from './counters.ts';
 import { partitionOf, runSm } from './engine.ts';
 import type { Machine } from './machine.ts';
 import { instructionCount, type Loop, type Program, type Trips } from './program.ts';
-import { type Timeline, TimelineRecorder } from './timeline.ts';
+import { type Observer, type Timeline, TimelineRecorder } from './timeline.ts';
 
 /** Warp instructions over all runs of one simulation: the aim, and the most when even one trip is over it. */
 const INSTRUCTION_BUDGET = 100_000;
@@ -93,9 +93,15 @@ export interface Estimate {
 }
 
 /** What one SM counts while it runs `blocks`, `residentBlocks` at a time. */
-export function estimateSm(program: Program, machine: Machine, blocks: number, residentBlocks: number): Estimate {
+export function estimateSm(
+  program: Program,
+  machine: Machine,
+  blocks: number,
+  residentBlocks: number,
+  observer?: Observer,
+): Estimate {
   const samples = chooseSamples(program, blocks, residentBlocks);
-  const recorder = new TimelineRecorder(residentBlocks * program.warps.length);
+  const recorder = new TimelineRecorder(residentBlocks * program.warps.length, observer);
   const total = emptyCounters();
   for (const [index, { trips, blocks, weight }] of samples.entries()) {
     const counters = runSm(program, machine, {

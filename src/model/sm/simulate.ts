@@ -10,7 +10,7 @@ import { checkedKernel } from './kernel-schema.ts';
 import { machineFor, missingFeature } from './machine.ts';
 import { compile } from './program.ts';
 import { estimateSm } from './sampling.ts';
-import type { Timeline } from './timeline.ts';
+import type { Observer, Timeline } from './timeline.ts';
 
 interface Subject {
   readonly kernel: string;
@@ -49,10 +49,11 @@ interface RefusedSimulation extends Subject {
 
 export type Simulation = CompletedSimulation | RefusedSimulation;
 
-/** What a sweep or a fit changes. */
+/** What a sweep, a fit or a playback changes. */
 export interface Overrides {
   readonly residentBlocks?: number;
   readonly timing?: SmTiming;
+  readonly observer?: Observer;
 }
 
 const unitsOf = (pipe: Pipe): number => (['loadStore', 'l2', 'hbm'].includes(pipe) ? 1 : PARTITIONS_PER_SM);
@@ -85,7 +86,13 @@ export function simulateChecked(gpu: Gpu, kernel: KernelDescription, overrides: 
   const { timing = timingOf(gpu), residentBlocks = sm.residentBlocks } = overrides;
   const busySms = kernel.blocks / sm.blocks;
   const machine = machineFor(gpu, kernel, { busySms, residentBlocks, carveoutBytes: launch.carveoutBytes }, timing);
-  const { counters, timeline, extrapolated } = estimateSm(compile(kernel, machine), machine, sm.blocks, residentBlocks);
+  const { counters, timeline, extrapolated } = estimateSm(
+    compile(kernel, machine),
+    machine,
+    sm.blocks,
+    residentBlocks,
+    overrides.observer,
+  );
 
   const busyCycles = byName(PIPES, (pipe) => counters[PIPE[pipe]]! / unitsOf(pipe));
   // Busy time extrapolates exactly, so it bounds the error in the elapsed time from below.

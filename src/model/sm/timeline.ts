@@ -1,5 +1,6 @@
 // What each warp slot did at the start of a run, in a bounded number of spans.
 import { STALL, STALL_REASONS, type StallReason } from './counters.ts';
+import type { Instruction } from './instruction.ts';
 
 export interface TimelineSpan {
   /** `selected` is a run of instructions, with the stalls between them that are too short to show. */
@@ -13,6 +14,13 @@ export interface Timeline {
   readonly warps: readonly { readonly partition: number; readonly spans: readonly TimelineSpan[] }[];
 }
 
+/** Sees every cycle of a run, with nothing merged. */
+export interface Observer {
+  state(slot: number, stall: number, startCycle: number, endCycle: number): void;
+  /** `endCycle` is when its data lands, or its pipe is free again. */
+  issued(slot: number, instruction: Instruction, cycle: number, endCycle: number): void;
+}
+
 const MAX_SPANS = 8192;
 const SHORTEST_STALL_CYCLES = 8;
 
@@ -22,12 +30,16 @@ export class TimelineRecorder {
   /** Where the first slot ran out of spans. Every slot is cut there, so that all show the same stretch. */
   private endCycle = Infinity;
 
-  constructor(slotCount: number) {
+  constructor(
+    slotCount: number,
+    readonly observer?: Observer,
+  ) {
     this.slots = Array.from({ length: slotCount }, () => []);
     this.spansPerSlot = Math.floor(MAX_SPANS / slotCount);
   }
 
   record(slot: number, stall: number, start: number, end: number): void {
+    this.observer?.state(slot, stall, start, end);
     if (start >= this.endCycle) return;
     const state = end - start < SHORTEST_STALL_CYCLES ? STALL.selected : stall;
     const spans = this.slots[slot]!;

@@ -15,7 +15,7 @@ const nsysExport: Format = {
     async finish() {
       const { readSqliteExport } = await import('./nsys/sqlite-export.ts');
       const file = await source.randomAccess();
-      return readSqliteExport(file).finally(() => file.close());
+      return readSqliteExport(file, source.sqliteWasm).finally(() => file.close());
     },
   }),
 };

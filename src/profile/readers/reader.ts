@@ -1,3 +1,4 @@
+import type { Demangler } from '../demangler.ts';
 import type { Profile } from '../profile.ts';
 
 export const NOT_A_PROFILE =
@@ -17,7 +18,9 @@ export interface ByteSource {
   /** What went wrong below the format, such as damaged compression. Complete once the chunks have ended. */
   readonly problems?: readonly string[];
   randomAccess(): Promise<RandomAccess>;
-  demangler(): Promise<(symbol: string) => string>;
+  demangler(): Promise<Demangler>;
+  /** SQLite's WebAssembly, where the library cannot load it from beside its own code. */
+  readonly sqliteWasm?: Uint8Array;
 }
 
 /** Takes chunks cut anywhere. Damage becomes warnings; an InputError means that nothing could be used. */

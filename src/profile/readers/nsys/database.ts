@@ -1,6 +1,7 @@
 // A SQLite file of any size, read in place through a read-only file system of a few lines.
 import sqlite3InitModule from '@sqlite.org/sqlite-wasm';
 import { InputError } from '../../../core/input-error.ts';
+import { instantiateWasm } from '../../../core/wasm.ts';
 import type { RandomAccess } from '../reader.ts';
 
 type Pointer = number;
@@ -36,6 +37,15 @@ const NULL_TYPE = 5;
 const MAIN_DATABASE = 0x100;
 const IMMUTABLE = 0x2000;
 const FILE_SYSTEM = 'profile';
+
+function loadSqlite(wasm: Uint8Array | undefined): Promise<Sqlite> {
+  const load = sqlite3InitModule as unknown as (options?: object) => Promise<Sqlite>;
+  if (!wasm) return load();
+  return load({
+    instantiateWasm: (imports: object, receive: (instance: object, module: object) => void) =>
+      instantiateWasm(wasm, imports).then(({ instance, module }) => receive(instance, module)),
+  });
+}
 
 function installFileSystem({ capi, vfs, wasm }: Sqlite, file: RandomAccess): void {
   const ok = (): number => STATUS.ok;
@@ -91,8 +101,8 @@ export class Database {
     private readonly connection: InstanceType<Sqlite['oo1']['DB']>,
   ) {}
 
-  static async open(file: RandomAccess): Promise<Database> {
-    const sqlite = (await sqlite3InitModule()) as unknown as Sqlite;
+  static async open(file: RandomAccess, wasm?: Uint8Array): Promise<Database> {
+    const sqlite = await loadSqlite(wasm);
     installFileSystem(sqlite, file);
     try {
       const database = new Database(sqlite, new sqlite.oo1.DB({ filename: '/profile', flags: 'r', vfs: FILE_SYSTEM }));

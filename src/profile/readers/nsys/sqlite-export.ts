@@ -223,8 +223,8 @@ class ExportReader {
   }
 }
 
-export async function readSqliteExport(file: RandomAccess): Promise<Profile> {
-  const database = await Database.open(file);
+export async function readSqliteExport(file: RandomAccess, wasm?: Uint8Array): Promise<Profile> {
+  const database = await Database.open(file, wasm);
   try {
     if (!database.has('StringIds')) throw new InputError('it is a SQLite file, but not an export of Nsight Systems');
     const reader = new ExportReader(database);

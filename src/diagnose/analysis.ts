@@ -1,0 +1,31 @@
+// A report with what else the page draws from.
+import type { Gpu } from '../hardware/gpu.ts';
+import { listGpus } from '../hardware/lookup.ts';
+import { analyzeInputs, type Input } from './analyze.ts';
+import type { DiagnoseOptions } from './diagnose.ts';
+import type { Report } from './report.ts';
+import type { Tracks } from './tracks.ts';
+
+export interface Analysis {
+  /** The names of its files. */
+  readonly label: string;
+  readonly report: Report;
+  /** Null where the input has no events, as a saved report has none. */
+  readonly tracks: Tracks | null;
+  /** The card whose peaks were used. */
+  readonly gpu: Gpu | null;
+}
+
+export function analysisOf(
+  label: string,
+  inputs: readonly Input[],
+  options: DiagnoseOptions,
+  withTracks: boolean,
+): Analysis {
+  let tracks: Tracks | null = null;
+  const keep = (built: Tracks): void => {
+    tracks = built;
+  };
+  const report = analyzeInputs(inputs, options, withTracks ? keep : undefined);
+  return { label, report, tracks, gpu: options.gpu ?? listGpus().find(({ id }) => id === report.device.gpu) ?? null };
+}

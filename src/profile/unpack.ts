@@ -1,0 +1,56 @@
+// Takes off the compression that a file's first bytes announce. Gzip comes from the platform, which is faster.
+
+/** Damage ends the stream, and is added to `problems`. */
+export type Unpacker = (compressed: AsyncIterable<Uint8Array>, problems: string[]) => AsyncIterable<Uint8Array>;
+
+const ZSTD_PIECE_BYTES = 16 * 1024;
+const MOST_LAYERS = 2;
+
+/** A .ncu-repz is a report in zstd. */
+async function* unzstd(compressed: AsyncIterable<Uint8Array>, problems: string[]): AsyncIterable<Uint8Array> {
+  const { Decompress } = await import('fzstd');
+  const ready: Uint8Array[] = [];
+  const decompress = new Decompress((chunk) => ready.push(chunk.slice()));
+  const push = (chunk: Uint8Array, isLast: boolean): boolean => {
+    try {
+      decompress.push(chunk, isLast);
+      return true;
+    } catch (error) {
+      problems.push(`its zstd stream is damaged or cut short (${(error as Error).message})`);
+      return false;
+    }
+  };
+  // Small pieces bound what one of them can unpack to.
+  for await (const chunk of compressed)
+    for (let start = 0; start < chunk.length; start += ZSTD_PIECE_BYTES) {
+      const isSound = push(chunk.subarray(start, start + ZSTD_PIECE_BYTES), false);
+      yield* ready.splice(0);
+      if (!isSound) return;
+    }
+  push(new Uint8Array(0), true);
+  yield* ready;
+}
+
+export function packingOf(head: Uint8Array): 'gzip' | 'zstd' | null {
+  const startsWith = (...magic: number[]): boolean => magic.every((byte, index) => head[index] === byte);
+  return startsWith(0x1f, 0x8b) ? 'gzip' : startsWith(0x28, 0xb5, 0x2f, 0xfd) ? 'zstd' : null;
+}
+
+/** Gzip inside gzip is what a download or a second `gzip` makes of a trace that was already compressed. */
+export async function* unwrapped(
+  bytes: AsyncIterable<Uint8Array>,
+  problems: string[],
+  gunzipped: Unpacker,
+  layers = MOST_LAYERS,
+): AsyncIterable<Uint8Array> {
+  const iterator = bytes[Symbol.asyncIterator]();
+  const first = await iterator.next();
+  if (first.done) return;
+  async function* whole(): AsyncIterable<Uint8Array> {
+    yield first.value;
+    yield* { [Symbol.asyncIterator]: () => iterator };
+  }
+  const packing = layers > 0 ? packingOf(first.value) : null;
+  const unpack = packing && { gzip: gunzipped, zstd: unzstd }[packing];
+  yield* unpack ? unwrapped(unpack(whole(), problems), problems, gunzipped, layers - 1) : whole();
+}

@@ -1,0 +1,58 @@
+// What the explorers share: settings on the left, and the model's answer or its refusal on the right.
+import type { ComponentChildren, VNode } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { InputError } from '../../core/input-error.ts';
+import { Problem } from '../parts/blocks.tsx';
+import { Slider } from '../parts/controls.tsx';
+import { change, linkTo, route, type Settings } from '../state/route.ts';
+import { CardChoice } from './cards.tsx';
+
+interface FrameProps<Result> {
+  readonly title: string;
+  readonly settings: ComponentChildren;
+  readonly examples: Readonly<Record<string, Settings>>;
+  readonly result: Result | InputError;
+  readonly children: (result: Result) => ComponentChildren;
+}
+
+export function Frame<Result>({ title, settings, examples, result, children }: FrameProps<Result>): VNode {
+  return (
+    <div class="explorer">
+      <aside aria-label="Settings">
+        <h1>{title}</h1>
+        <CardChoice />
+        {settings}
+        <h2>Examples</h2>
+        {Object.entries(examples).map(([name, example]) => (
+          <a key={name} href={linkTo(route.value.view, example)}>
+            {name}
+          </a>
+        ))}
+        <p class="note">The address holds these settings, so it can be shared.</p>
+      </aside>
+      <main>{result instanceof InputError ? <Problem text={result.message} /> : children(result)}</main>
+    </div>
+  );
+}
+
+export const SettingSlider = ({
+  name,
+  ...slider
+}: {
+  name: string;
+  label: string;
+  value: number;
+  stops: readonly number[];
+}): VNode => <Slider {...slider} onChange={(value) => change({ [name]: value })} />;
+
+const SETTLE_MS = 60;
+
+/** For work too slow to repeat at each move of a slider: the last result, until `key` has stood still for a moment. */
+export function useSettled<Result>(key: string, work: () => Result): Result {
+  const [settled, setSettled] = useState(() => ({ key, result: work() }));
+  useEffect(() => {
+    const timer = setTimeout(() => key !== settled.key && setSettled({ key, result: work() }), SETTLE_MS);
+    return () => clearTimeout(timer);
+  }, [key]);
+  return settled.result;
+}

@@ -1,0 +1,111 @@
+import { useSignal } from '@preact/signals';
+import type { VNode } from 'preact';
+import { useRef } from 'preact/hooks';
+import { counted, printable } from '../../core/format.ts';
+import type { Finding, Report, Savings } from '../../diagnose/report.ts';
+import { combinedText, nothingToChange, qualifications, savingText } from '../../report/findings-text.ts';
+import { Section, widthOf } from '../parts/blocks.tsx';
+import { clearSelection, selectFinding, selection } from '../state/selection.ts';
+
+const OPEN_AT_FIRST = 2;
+const CONFIRMATION_MS = 1500;
+
+/** The whole track is a step; the bracket is the saving's range. */
+function SavingBar({ savings, steps }: { savings: Savings; steps: Report['steps'] }): VNode {
+  const range = savings.unprofiledStepSavingUs ?? savings.stepSavingUs ?? savings.gpuSavingUs;
+  const stepUs = steps.unprofiledUs ?? steps.meanUs!;
+  return (
+    <span class="track saving" aria-hidden="true">
+      {range && <i class="good" style={{ width: widthOf(range.expected / stepUs) }} />}
+      {range && range.high > 0 && (
+        <u
+          style={{ left: widthOf(range.low / stepUs), width: widthOf((range.high - Math.max(0, range.low)) / stepUs) }}
+        />
+      )}
+    </span>
+  );
+}
+
+function Code({ lines }: { lines: readonly string[] }): VNode {
+  const [outcome, block] = [useSignal<string | null>(null), useRef<HTMLPreElement>(null)];
+  const text = lines.map(printable).join('\n');
+  async function copy(): Promise<void> {
+    try {
+      await navigator.clipboard.writeText(text);
+      outcome.value = 'Copied';
+    } catch {
+      getSelection()?.selectAllChildren(block.current!);
+      outcome.value = 'Selected';
+    }
+    setTimeout(() => {
+      outcome.value = null;
+    }, CONFIRMATION_MS);
+  }
+  return (
+    <div class="code">
+      <pre ref={block}>{text}</pre>
+      <button type="button" aria-live="polite" onClick={copy}>
+        {outcome.value ?? 'Copy'}
+      </button>
+    </div>
+  );
+}
+
+function FindingItem({ finding, index, report }: { finding: Finding; index: number; report: Report }): VNode {
+  const { kernel, finding: chosen } = selection.value;
+  const touchesKernel = kernel !== null && finding.kernels.includes(kernel);
+  return (
+    <details class={`finding${chosen === index || touchesKernel ? ' marked' : ''}`} open={index < OPEN_AT_FIRST}>
+      <summary>
+        <h3>
+          {index + 1}. {printable(finding.title)}
+          {touchesKernel && <small> touches kernel {kernel + 1}</small>}
+        </h3>
+        <span class="won">{savingText(finding, report.steps)}</span>
+        <SavingBar savings={finding} steps={report.steps} />
+      </summary>
+      <p>{printable([finding.evidence, ...qualifications(finding, report.findings)].join(' '))}</p>
+      {finding.sources.length > 0 && <p class="note">At {printable(finding.sources.join('; '))}</p>}
+      {finding.code.length > 0 && <Code lines={finding.code} />}
+      <footer>
+        <p class="note">Catch: {printable(finding.catch)}</p>
+        {finding.kernels.length > 0 && (
+          <button
+            type="button"
+            aria-pressed={chosen === index}
+            onClick={() => (chosen === index ? clearSelection() : selectFinding(index, finding.kernels))}
+          >
+            Mark {counted(finding.kernels.length, 'kernel')}
+          </button>
+        )}
+      </footer>
+    </details>
+  );
+}
+
+export function Findings({ report }: { report: Report }): VNode {
+  const { findings, combined, steps } = report;
+  return (
+    <Section
+      title="What to change"
+      aside={
+        findings.length > 0 && (
+          <small>
+            Each bar is {report.hasTimeline ? 'a step' : "the kernels' time"}; the bracket is the saving's range.
+          </small>
+        )
+      }
+    >
+      {findings.length === 0 && <p>{nothingToChange(report)}</p>}
+      {findings.map((finding, index) => (
+        <FindingItem key={finding.fix} finding={finding} index={index} report={report} />
+      ))}
+      {combined && (
+        <p class="combined">
+          <span>{combinedText(report)}</span>
+          <SavingBar savings={combined} steps={steps} />
+        </p>
+      )}
+    </Section>
+  );
+}

@@ -1,0 +1,104 @@
+import type { VNode } from 'preact';
+import { percent, printable } from '../../core/format.ts';
+import { product } from '../../core/numbers.ts';
+import type { Kernel } from '../../diagnose/report.ts';
+import { findArchitecture } from '../../hardware/architectures.ts';
+import { buildFacts, counterFacts } from '../../report/counters-text.ts';
+import { configFacts, kernelFacts } from '../../report/kernels-text.ts';
+import { cardSetting } from '../explorer/cards.tsx';
+import { type Bar, Bars, Facts, Section } from '../parts/blocks.tsx';
+import { OccupancyCurves, WarpSlots } from '../parts/occupancy.tsx';
+import { Waves } from '../parts/waves.tsx';
+import { linkTo } from '../state/route.ts';
+import { clearSelection } from '../state/selection.ts';
+import type { Side } from '../state/session.ts';
+
+const UNITS = { sm: 'SM', issue: 'issue', tensor: 'tensor', l1: 'L1', l2: 'L2', memory: 'device memory' } as const;
+
+function Counters({ counters }: { counters: NonNullable<Kernel['counters']> }): VNode {
+  const bar = (label: string, share: number | null, tone?: string): Bar[] =>
+    share === null ? [] : [{ label, share, tone, text: percent(share) }];
+  return (
+    <Section title="Counters">
+      <h3>Busy, as a share of each peak</h3>
+      <Bars
+        bars={(Object.keys(UNITS) as (keyof typeof UNITS)[]).flatMap((unit) => bar(UNITS[unit], counters.busy[unit]))}
+      />
+      {counters.stalls.length > 0 && <h3>What warps do with their time</h3>}
+      <Bars bars={counters.stalls.flatMap(({ reason, share }) => bar(reason, share, 'streaming'))} />
+      <Facts facts={counterFacts(counters).filter(([label]) => label !== 'Busy' && label !== 'Stalls')} />
+    </Section>
+  );
+}
+
+function launchLink(side: Side, { launch, grid, block, build }: Kernel): string {
+  const known = {
+    gpu: cardSetting(side, build?.target ?? null),
+    blocks: grid && product(grid),
+    threads: block && product(block),
+    registers: launch?.registersPerThread ?? build?.registersPerThread,
+    shared: launch?.sharedBytes ?? build?.staticSharedBytes,
+  };
+  const assumed = Object.entries(known).flatMap(([name, value]) => (value == null ? name : []));
+  return linkTo('launch', { ...known, assumed: assumed.join() || null });
+}
+
+export function KernelPanel({ side, index }: { side: Side; index: number }): VNode {
+  const { kernels, device } = side.report;
+  const kernel = kernels[index]!;
+  const { launch, counters, build } = kernel;
+  const architecture = findArchitecture(device.computeCapability);
+  const drawn = launch && architecture && !launch.cannotLaunch && { launch, architecture };
+  const facts = kernelFacts(kernel);
+  return (
+    <aside class="panel" aria-label="Selected kernel">
+      <header>
+        <h2>
+          <small>Kernel {index + 1}</small>
+          <br />
+          {printable(kernel.shortName)}
+        </h2>
+        <button type="button" onClick={clearSelection}>
+          Close
+        </button>
+      </header>
+      <p class="tools">
+        <a href={launchLink(side, kernel)}>Explore its launch</a>
+        {kernel.product && side.gpu && (
+          <a href={linkTo('gemm', { gpu: side.gpu.id, ...kernel.product })}>Explore its product</a>
+        )}
+      </p>
+      <Facts facts={facts.filter(([label]) => label !== 'Name')} />
+      {counters && <Counters counters={counters} />}
+      {drawn && launch.grid && device.smCount !== null && (
+        <Section title="Blocks on the SMs">
+          <Waves blocks={product(launch.grid)} smCount={device.smCount} residentBlocks={launch.residentBlocks} />
+        </Section>
+      )}
+      {drawn && (
+        <Section title="One SM's warp slots">
+          <WarpSlots {...drawn} />
+        </Section>
+      )}
+      {drawn && (
+        <Section title="Occupancy, with one thing changed">
+          <OccupancyCurves {...drawn} />
+        </Section>
+      )}
+      <Section title="Details">
+        <Facts
+          facts={[
+            ...configFacts(kernel),
+            ...(build ? buildFacts(build) : []),
+            ...facts.filter(([label]) => label === 'Name'),
+          ]}
+        />
+        {!launch && !build && (
+          <p class="note">
+            The profile does not record enough of this launch, or of its card, to work out its occupancy.
+          </p>
+        )}
+      </Section>
+    </aside>
+  );
+}

@@ -1,0 +1,47 @@
+// The view and the explorer's settings live in the address, as #launch?gpu=h100-sxm&blocks=512.
+import { signal } from '@preact/signals';
+
+export const VIEWS = ['report', 'compare', 'launch', 'gemm', 'sm'] as const;
+export type View = (typeof VIEWS)[number];
+export type Settings = Readonly<Record<string, string | number | null | undefined>>;
+
+function parsed(): { view: View; params: URLSearchParams } {
+  const [name, query] = location.hash.slice(1).split('?');
+  return { view: VIEWS.find((view) => view === name) ?? 'report', params: new URLSearchParams(query) };
+}
+
+export const route = signal(parsed());
+/** So that a tab leads back to where the user left it. */
+const lastSettings = new Map<View, Settings>();
+
+addEventListener('hashchange', () => {
+  route.value = parsed();
+});
+route.subscribe(({ view, params }) => lastSettings.set(view, Object.fromEntries(params)));
+
+export function linkTo(view: View, settings: Settings = lastSettings.get(view) ?? {}): string {
+  const known = Object.entries(settings).flatMap(([name, value]) => (value == null ? [] : [[name, String(value)]]));
+  return `#${view}${known.length > 0 ? `?${new URLSearchParams(known)}` : ''}`;
+}
+
+export function show(view: View): void {
+  location.hash = linkTo(view);
+  route.value = parsed();
+}
+
+// Browsers refuse more than a few changes of address a second, which a dragged slider would make.
+const ADDRESS_DELAY_MS = 150;
+let addressTimer: ReturnType<typeof setTimeout> | undefined;
+
+export function change(settings: Settings): void {
+  const { view, params } = route.value;
+  const link = linkTo(view, { ...Object.fromEntries(params), ...settings });
+  route.value = { view, params: new URLSearchParams(link.split('?')[1]) };
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(() => parsed().view === view && history.replaceState(null, '', link), ADDRESS_DELAY_MS);
+}
+
+/** A bad value is passed on, so that the model's own message names it. */
+export const numberSetting = (name: string, otherwise: number): number =>
+  Number(route.value.params.get(name) ?? otherwise);
+export const textSetting = (name: string, otherwise: string): string => route.value.params.get(name) ?? otherwise;
