@@ -1,7 +1,7 @@
 import { defineConfig } from 'tsdown';
 
 export default defineConfig({
-  entry: { cli: 'src/cli/main.ts', index: 'src/index.ts', gpu: 'src/gpu.ts' },
+  entry: { cli: 'src/cli/main.ts', index: 'src/index.ts', gpu: 'src/gpu.ts', 'rank-worker': 'src/node/rank-worker.ts' },
   platform: 'node',
   target: 'node20.19',
   fixedExtension: false,

@@ -1,6 +1,6 @@
 // The library. Everything here keeps working in every later release, so it is kept small.
 export { InputError } from './core/input-error.ts';
-export type { DiagnoseOptions } from './diagnose/diagnose.ts';
+
 export { type Diff, type DiffOptions, diffReports } from './diagnose/diff/diff.ts';
 export type { Finding, Kernel, Range, Report } from './diagnose/report.ts';
 export type { Gpu } from './hardware/gpu.ts';
@@ -10,4 +10,4 @@ export { type Plan, type PlanRequest, planGemm } from './model/gemm/plan.ts';
 export { type Launch, type LaunchRequest, modelLaunch } from './model/launch.ts';
 export type { KernelDescription } from './model/sm/kernel.ts';
 export { type Simulation, simulate } from './model/sm/simulate.ts';
-export { analyzeFile } from './node/analyze-file.ts';
+export { type AnalyzeOptions, analyzeFile } from './node/analyze-file.ts';

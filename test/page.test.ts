@@ -92,8 +92,8 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     expect(await page.evaluate(() => navigator.clipboard.readText())).toBe(findings[0].code.join('\n'));
     await shows(section('Kernels'), `${kernels.length} of ${kernels.length}`);
 
+    await page.getByRole('searchbox').fill('nvjet');
     await page.locator('.finding').nth(1).getByRole('button', { name: /^Mark/ }).click();
-    await page.getByRole('searchbox').fill('foreach');
     await shows('.kernels tr[aria-selected=true]', /_foreach_/);
     expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBe(1024);
 
@@ -136,10 +136,13 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
   test('a kernel opens in the explorers', async () => {
     await open();
     await drop(saved('small.json', smallTrace().text()));
+    await page.getByRole('searchbox').fill('nvjet');
     await page.locator('#kernel-0').click();
+    await shows(section("One SM's warp slots"), '4 of 64 slots');
     await page.getByRole('link', { name: 'Explore its launch' }).click();
     await shows('.figures', /50%\s+66 SMs idle/);
     await page.goBack();
+    await shows(section('Kernels'), '1 of 2');
     await page.getByRole('link', { name: 'Explore its product' }).click();
     await shows('figcaption', 'The output, 4096×8192');
   });
@@ -182,6 +185,9 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
       await shows('#kernel-0', kernels[0].shortName.split('<')[0]);
       await shows(section('Kernels'), `of ${kernels.length}`);
     }
+    const log = `${SAMPLES}/measured/counters/planted.ptxas.log`;
+    await drop(log, log);
+    await shows('h1', '0 compiled kernels changed');
   });
 
   test('a bad file names its cause and leaves the open report; a cut one warns', async () => {
@@ -248,11 +254,11 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('.figures', '64 warps');
     await slide('Block size', 'Home', 1);
     await shows('.figures', /50%\s+32 warps, limited by block slots/);
-    await set({ 'Block size': 256, 'Shared memory': 102_400 });
+    await set({ 'Block size': 256, 'Shared bytes': 102_400 });
     await shows('.figures', /25%\s+16 warps, limited by shared memory/);
 
     await page.getByLabel('GPU', { exact: true }).selectOption('a100-sxm-80gb');
-    await set({ Blocks: 512, 'Block size': 128, Registers: 122, 'Shared memory': 12_544 });
+    await set({ Blocks: 512, 'Block size': 128, Registers: 122, 'Shared bytes': 12_544 });
     await expect.poll(figures).toEqual(['100%', '1.19', '25%']);
     await set({ Blocks: 64 });
     await shows('.figures', /59%\s+44 SMs idle/);
@@ -279,12 +285,12 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await expect.poll(() => page.locator('.curve').getAttribute('d')).not.toBe(stairs);
     await page.getByLabel('Type').selectOption('fp8');
     await page.getByLabel('GPU', { exact: true }).selectOption('a100-sxm-80gb');
-    await shows('[role=alert]', /no fp8 peak/);
+    await shows('[role=alert]', /has no fp8/);
   });
 
   test('the SM steps and plays, and shows divergence and stalls', async () => {
     await open('#sm?kernel=branch-divergent&cycle=100');
-    await shows('.scheduler', /(16 of 32 lanes[\s\S]*){4}/);
+    await shows('.scheduler', /(: (fp32|integer|branch)\s+16 of 32 lanes[\s\S]*){4}/);
     await click('Step');
     await shows('.cycle', 'cycle 101');
     await click('Play');
@@ -295,11 +301,11 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('.scheduler', /(no warp is ready[\s\S]*long_scoreboard[\s\S]*){4}/);
   });
 
-  test.each(['#launch?blocks=x&gpu=%3Cb%3E', '#gemm?m=1e99', '#sm?kernel=constructor'])(
+  test.each(['#launch?blocks=x&gpu=%3Cb%3E', '#gemm?m=1e99', '#sm?kernel=constructor', '#sm?stages=0'])(
     'the address %s is refused in words',
     async (hash) => {
       await open(hash);
-      await shows('[role=alert]', /unknown GPU|must be a whole number|no kernel is called/);
+      await shows('[role=alert]', /unknown GPU|must be a whole number|no kernel is called|stages/);
     },
   );
 

@@ -10,7 +10,8 @@ import { reportText } from '../report/report-text.ts';
 import { gpuOption, jsonOption, timeUs, wholeNumber } from './arguments.ts';
 import { csvOption, htmlOption, markdownOption, writeExports } from './exports.ts';
 import { FAILED, printResult } from './output.ts';
-import { analyzeForOutput, pageWith } from './page.ts';
+import { pageWith } from './page.ts';
+import { jobsOption, readProfiles } from './reading.ts';
 
 /** By its number in the table, or the costliest whose name or op holds the text. */
 function findKernel({ kernels }: Report, wanted: string): number {
@@ -24,7 +25,9 @@ function findKernel({ kernels }: Report, wanted: string): number {
 }
 
 /** A gate that could not fail is refused. */
-function gateOnSpills({ kernels }: Report): void {
+function gateOnSpills({ kernels, warnings }: Report): void {
+  const unread = warnings.find(({ code }) => code === 'file-left-out');
+  if (unread) throw new InputError(`--fail-on spills needs every file. ${unread.message}`);
   const builds = kernels.flatMap(({ build }) => build ?? []);
   const spilling = builds.filter(({ spillBytes }) => spillBytes).length;
   if (spilling === 0 && (builds.length === 0 || builds.some(({ spillBytes }) => spillBytes === null)))
@@ -36,7 +39,10 @@ function gateOnSpills({ kernels }: Report): void {
 
 export const analyzeCommand = new Command('analyze')
   .description('say where the time goes in a profile, and what to change')
-  .argument('<files...>', 'a trace, an Nsight export, a compiler log or a saved report; counters and logs join a trace')
+  .argument(
+    '<files...>',
+    'a trace, Nsight export, compiler log or saved report; counters and logs join a trace, and several traces or a folder are ranks',
+  )
   .addOption(gpuOption())
   .option('--device <index>', 'which GPU of the profile to diagnose (default: the busiest)', wholeNumber)
   .option('--kernel <number|text>', 'show one kernel in full, by its number or a part of its name or op')
@@ -44,15 +50,16 @@ export const analyzeCommand = new Command('analyze')
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .addOption(new Option('--fail-on <what>', 'exit with 1 where a compiler log shows this').choices(['spills'] as const))
   .option('--all', 'show every finding and kernel')
+  .addOption(jobsOption())
   .addOption(htmlOption())
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
-  .action(async (files, options) => {
+  .action(async (paths, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
-    const analysis = await analyzeForOutput(
-      files,
-      { gpu, device: options.device, stepTimeUs: options.stepTime, stepName: options.stepName },
+    const { files, ...analysis } = await readProfiles(
+      paths,
+      { gpu, device: options.device, stepTimeUs: options.stepTime, stepName: options.stepName, jobs: options.jobs },
       options,
     );
     const { report, label } = analysis;

@@ -7,7 +7,8 @@ import { diffMarkdown } from '../report/markdown.ts';
 import { gpuOption, jsonOption } from './arguments.ts';
 import { csvOption, htmlOption, markdownOption, writeExports } from './exports.ts';
 import { FAILED, printResult } from './output.ts';
-import { analyzeForOutput, pageWith } from './page.ts';
+import { pageWith } from './page.ts';
+import { jobsOption, readProfiles } from './reading.ts';
 
 /** The sign is required: a bare 0.05 or 5 could mean either. */
 function share(text: string): number {
@@ -16,7 +17,7 @@ function share(text: string): number {
 }
 
 export const diffCommand = new Command('diff')
-  .description('compare two profiles or saved reports, and gate on a regression')
+  .description('compare two profiles, folders of ranks or saved reports, and gate on a regression')
   .argument('<before>')
   .argument('<after>')
   .addOption(
@@ -30,21 +31,20 @@ export const diffCommand = new Command('diff')
   .addOption(gpuOption())
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .option('--all', 'show every op')
+  .addOption(jobsOption())
   .addOption(htmlOption())
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
   .action(async (before, after, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
-    const reading = { gpu, stepName: options.stepName };
-    const analyses = [
-      await analyzeForOutput([before], reading, options),
-      await analyzeForOutput([after], reading, options),
-    ] as const;
+    const reading = { gpu, stepName: options.stepName, jobs: options.jobs };
+    const { files: filesBefore, ...first } = await readProfiles([before], reading, options);
+    const { files: filesAfter, ...second } = await readProfiles([after], reading, options);
     const diffOptions = { metric: options.metric, failOver: options.failOver };
-    const diff = diffReports(analyses[0].report, analyses[1].report, diffOptions);
-    const mayPrint = await writeExports(options, [before, after, options.gpu ?? before], {
-      html: () => pageWith({ analyses, diffOptions }),
+    const diff = diffReports(first.report, second.report, diffOptions);
+    const mayPrint = await writeExports(options, [...filesBefore, ...filesAfter, options.gpu ?? ''], {
+      html: () => pageWith({ analyses: [first, second], diffOptions }),
       markdown: () => diffMarkdown(diff),
       csv: async () => (await import('../report/spreadsheet.ts')).diffCsv(diff),
     });

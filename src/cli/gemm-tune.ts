@@ -5,7 +5,6 @@ import { prospects } from '../diagnose/product-table.ts';
 import type { TunedProduct } from '../kernels/tune-products.ts';
 import type { Tuning } from '../kernels/tuning.ts';
 import { matmulName } from '../model/gemm/own/matmul.ts';
-import { analyzeFile } from '../node/analyze-file.ts';
 import { section, type Terminal, table, wrapped } from '../report/terminal.ts';
 import { gemmShape, wholeNumber } from './arguments.ts';
 import { benchText, failIfWrong, ratioText } from './bench-text.ts';
@@ -13,6 +12,7 @@ import { emittedLines } from './gemm-emit.ts';
 import { printResult } from './output.ts';
 import { forceOption, matmulFrom, productCommand } from './product-options.ts';
 import { showProgress } from './progress.ts';
+import { readProfiles } from './reading.ts';
 
 function tuningText(tuning: Tuning, screen: Terminal): string[] {
   const { winner, storedAt } = tuning;
@@ -53,7 +53,7 @@ async function tuneFrom(
   { out, top, device, constantB = false, force = false, json }: FromOptions,
 ): Promise<void> {
   requireInteger('--top', top, 1, 100);
-  const report = await analyzeFile(path);
+  const { report } = await readProfiles([path], {});
   if (report.products.length === 0)
     throw new InputError(`${path} has no matrix products with shapes; record a PyTorch trace with record_shapes=True`);
   const { withRunner, tuneProducts, emitFolder } = await import('../kernels/index.ts');

@@ -39,3 +39,17 @@ export function printable(text: string): string {
     /\s/.test(character) ? ' ' : '\ufffd',
   );
 }
+
+/** `rank 3`, or `ranks 0 to 5, 9 and 4 more`. */
+export function ranksText(ranks: readonly number[]): string {
+  const MOST_RUNS = 4;
+  const runs: number[][] = [];
+  for (const rank of ranks.toSorted((a, b) => a - b))
+    if (runs.at(-1)?.at(-1) === rank - 1) runs.at(-1)!.push(rank);
+    else runs.push([rank]);
+  const shown = runs
+    .slice(0, MOST_RUNS)
+    .flatMap((run) => (run.length > 2 ? `${run[0]} to ${run.at(-1)}` : run.map(String)));
+  const rest = runs.slice(MOST_RUNS).flat().length;
+  return `${ranks.length > 1 ? 'ranks' : 'rank'} ${listed(rest > 0 ? [...shown, `${rest} more`] : shown)}`;
+}

@@ -16,6 +16,9 @@ export interface Analysis {
   readonly gpu: Gpu | null;
 }
 
+export const labelOf = (names: readonly string[]): string =>
+  names.length > 3 ? `${names[0]} and ${names.length - 1} more` : names.join(' + ');
+
 export function analysisOf(
   label: string,
   inputs: readonly Input[],

@@ -1,9 +1,10 @@
 import { InputError } from '../core/input-error.ts';
 import type { Profile } from '../profile/profile.ts';
 import { readAs } from '../profile/read-profile.ts';
-import { PROFILE_FORMAT_READERS } from '../profile/readers/index.ts';
+import { PROFILE_FORMAT_READERS, TRACE_FORMATS } from '../profile/readers/index.ts';
 import type { ByteSource } from '../profile/readers/reader.ts';
 import { type DiagnoseOptions, diagnose } from './diagnose.ts';
+import { JobMerger } from './job/job-merger.ts';
 import type { Report } from './report.ts';
 import { savedReport } from './saved-report.ts';
 import type { Tracks } from './tracks.ts';
@@ -13,12 +14,32 @@ export type Input = Profile | Report;
 export const readInput = (source: ByteSource): Promise<Input> =>
   readAs<Input>(source, [savedReport, ...PROFILE_FORMAT_READERS]);
 
-/** The report on some profiles, or a saved report as it stands. */
+/** Whether it begins like a trace or a saved report. It reads no further. */
+export async function holdsTrace(source: ByteSource): Promise<boolean> {
+  const accepts = (head: string): boolean => [savedReport, ...TRACE_FORMATS].some((format) => format.accepts(head));
+  const createReader = () => ({ seeks: true as const, push() {}, finish: () => ({ warnings: [] }) });
+  return readAs(source, [{ accepts, createReader }]).then(
+    () => true,
+    () => false,
+  );
+}
+
+export const isTrace = (input: Input): boolean =>
+  'generator' in input ? input.hasTimeline : input.records.length === 0;
+
+function mergedRanks(inputs: readonly Input[], options: DiagnoseOptions): Report {
+  const merger = new JobMerger();
+  for (const [index, input] of inputs.entries()) merger.add(analyzeInputs([input], options), `file ${index + 1}`);
+  return merger.finish();
+}
+
+/** The report on some profiles, or a saved report as it stands. Several traces are the ranks of one job. */
 export function analyzeInputs(
   inputs: readonly Input[],
   options: DiagnoseOptions,
   onTracks?: (tracks: Tracks) => void,
 ): Report {
+  if (inputs.filter(isTrace).length > 1) return mergedRanks(inputs, options);
   const saved = inputs.find((input) => 'generator' in input);
   if (!saved) return diagnose(inputs as readonly Profile[], options, onTracks);
   if (inputs.length > 1)

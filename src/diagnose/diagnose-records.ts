@@ -17,6 +17,7 @@ import {
 } from './counters/evidence.ts';
 import { type JoinTarget, meanUsOf, recordKey } from './counters/join.ts';
 import type { Finding, Kernel, Range, Report, ReportBody, Savings } from './report.ts';
+import { present } from './warnings.ts';
 
 interface Judged {
   readonly kernel: Kernel;
@@ -149,7 +150,7 @@ export function evidenceWarnings(kernels: readonly Kernel[]): Warning[] {
       unproven.length > 0 &&
       `cuobjdump cannot tell spills from other use of the stack, as in ${listed([...new Set(unproven.map(({ shortName }) => shortName))].slice(0, 3))}. Compile with -Xptxas -v.`,
   };
-  return Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
+  return present(messages);
 }
 
 export function diagnoseRecords(

@@ -6,6 +6,7 @@ import type { Profile, Warning } from '../profile/profile.ts';
 import { groupKernels, type KernelGroup } from './attribution/groups.ts';
 import { kernelRow } from './attribution/kernel-row.ts';
 import { classifyOps } from './attribution/op-classes.ts';
+import { collectiveTable } from './collectives.ts';
 import { type Evidence, withEvidence } from './counters/evidence.ts';
 import type { JoinTarget } from './counters/join.ts';
 import { type Advice, advise } from './findings.ts';
@@ -18,7 +19,7 @@ import { summarizeFloors, summarizeSteps } from './summary.ts';
 import { buildTimeline } from './timeline.ts';
 import { Trace } from './trace.ts';
 import { buildTracks, type Tracks } from './tracks.ts';
-import { collectiveTable, transferTable } from './transfers.ts';
+import { transferTable } from './transfers.ts';
 import { diagnosisWarnings, replayWarnings } from './warnings.ts';
 import { buildWorkload } from './workload.ts';
 

@@ -33,7 +33,9 @@ function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDe
 function leadAndLenders(profiles: readonly Profile[]): [Profile, Profile[]] {
   const traces = profiles.filter(({ format }) => LEADS.includes(format));
   if (traces.length > 1)
-    throw new InputError('only one of the files may be a trace; compare two with `warpsight diff`');
+    throw new InputError(
+      'a kernel summary cannot be merged with another, or with a trace; compare two with `warpsight diff`',
+    );
   const lead = traces[0] ?? profiles.find(({ format }) => format === 'nsight-compute') ?? profiles[0]!;
   const alike = profiles.filter(({ format }) => format === lead.format);
   return [
@@ -111,6 +113,7 @@ export function diagnose(
     },
     rank: profile.rank,
     worldSize: profile.worldSize,
+    job: null,
     ...body,
     warnings: [
       ...profiles.flatMap(({ warnings }) => warnings),

@@ -99,6 +99,8 @@ export const kernelSchema = z
     tensorCores: z.boolean().nullable(),
     grid: sizes.nullable(),
     block: sizes.nullable(),
+    registersPerThread: figure(),
+    sharedBytes: figure(),
     launch: launchSchema.nullable(),
     bottleneck: z.enum([
       'compute',
@@ -170,6 +172,28 @@ export const stepTimesSchema = z.object({
   idleUs: z.number(),
 });
 
+const jobSchema = z
+  .object({
+    ranks: z.array(
+      stepTimesSchema.extend({
+        rank: z.number(),
+        lateUs: z.number().describe("Its time outside exposed communication, less the middle rank's."),
+      }),
+    ),
+    waitUs: figure('How far the last rank of a step is behind the middle one.'),
+    straggler: z
+      .object({
+        ranks: z.array(z.number()).describe('The latest first; the rest of this is about that one.'),
+        lateUs: z.number(),
+        cause: z.enum(['slow-gpu', 'more-work', 'host', 'copies']),
+        reason: z.string(),
+      })
+      .nullable(),
+  })
+  .describe(
+    'For merged ranks. Totals are then sums over the ranks, and figures for a step are those of the average rank.',
+  );
+
 export const reportSchema = z
   .object({
     schemaVersion: z.literal(1),
@@ -185,6 +209,7 @@ export const reportSchema = z
     }),
     rank: figure(),
     worldSize: figure(),
+    job: jobSchema.nullable(),
     steps: z.object({
       count: z.number().describe('A profile with no step marks is one step.'),
       meanUs: figure(),
@@ -236,6 +261,11 @@ export const reportSchema = z
         count: z.number(),
         totalUs: z.number(),
         perStepUs: figure(),
+        callsPerStep: figure(),
+        callsUs: z.array(z.number()).describe('The last calls, in order; over several ranks, the shortest of each.'),
+        transferUs: figure('One call with the least waiting for other ranks.'),
+        gbPerSecond: figure('Its bytes over transferUs.'),
+        busGbPerSecond: figure("That rate on each rank's link, as nccl-tests reports it."),
       }),
     ),
     warnings: z.array(z.object({ code: z.string(), message: z.string() })),

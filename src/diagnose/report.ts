@@ -7,6 +7,9 @@ export type Finding = z.output<typeof schemas.findingSchema>;
 export type Range = z.output<typeof schemas.rangeSchema>;
 export type Savings = z.output<typeof schemas.savingsSchema>;
 export type StepTimes = z.output<typeof schemas.stepTimesSchema>;
+export type Collective = Report['collectives'][number];
+export type Job = NonNullable<Report['job']>;
+export type Straggler = NonNullable<Job['straggler']>;
 /** What a source's own kind of diagnosis gives. */
 export type ReportBody = Pick<
   Report,

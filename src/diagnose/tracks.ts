@@ -73,7 +73,8 @@ function hostRows(trace: Trace, { steps }: Timeline): { rows: number[]; depths: 
 /** Cuts time at every start and end. Kernels that run together add up, to at most every SM. */
 function activity(
   trace: Trace,
-  { rows, durationUs, steps }: Timeline,
+  { rows, durationUs }: Timeline,
+  [firstUs, lastUs]: readonly [number, number],
   shareOf: (row: number) => number | null,
   idleName: number,
 ): { idle: Spans; efficiency: Spans } {
@@ -82,7 +83,7 @@ function activity(
   const byEnd = rows.toSorted((a, b) => endOf(a) - endOf(b));
   const [idle, efficiency] = [newSpans(), newSpans()];
   let [started, ended, unknown, thousandths] = [0, 0, 0, 0];
-  let nowUs = Math.min(steps[0]?.startUs ?? Infinity, startUs[rows[0]!]!);
+  let nowUs = firstUs;
   while (ended < rows.length) {
     const starts = started < rows.length && startUs[rows[started]!]! <= endOf(byEnd[ended]!);
     const row = starts ? rows[started]! : byEnd[ended]!;
@@ -102,9 +103,19 @@ function activity(
     else ended++;
     nowUs = timeUs;
   }
-  const lastUs = steps.at(-1)?.endUs ?? nowUs;
+
   if (lastUs > nowUs) add(idle, nowUs, lastUs - nowUs, idleName);
   return { idle, efficiency };
+}
+
+function extentOf(lanes: readonly Lane[]): [number, number] {
+  let [firstUs, lastUs] = [Infinity, -Infinity];
+  for (const { spans } of lanes)
+    for (let row = 0; row < spans.count; row++) {
+      firstUs = Math.min(firstUs, spans.startUs[row]!);
+      lastUs = Math.max(lastUs, spans.startUs[row]! + spans.durationUs[row]!);
+    }
+  return [firstUs, lastUs];
 }
 
 export function buildTracks(
@@ -158,12 +169,10 @@ export function buildTracks(
 
   const smShareOf = (row: number): number | null =>
     trace.runsCode(row) ? (kernels[kernelOf(row)]?.launch?.smEfficiency ?? null) : 0;
-  const { idle, efficiency } = activity(trace, timeline, smShareOf, named('GPU idle'));
+
   const lane = (kind: Lane['kind'], label: string, spans: Spans): Lane => ({ kind, label, spans: spans.finish() });
-  const lanes = [
+  const recorded = [
     lane('steps', 'steps', steps),
-    lane('efficiency', 'SM efficiency', efficiency),
-    lane('idle', 'GPU idle', idle),
     ...[...streams]
       .sort(([a], [b]) => a - b)
       .map(([id, spans]) => lane('stream', id === NONE ? 'stream' : `stream ${id}`, spans)),
@@ -176,15 +185,17 @@ export function buildTracks(
       ),
   ];
 
-  const originUs = Math.min(...lanes.map(({ spans }) => spans.startUs[0] ?? Infinity));
-  let durationUs = 0;
-  for (const { spans } of lanes)
-    for (let row = 0; row < spans.count; row++) {
-      spans.startUs[row]! -= originUs;
-      durationUs = Math.max(durationUs, spans.startUs[row]! + spans.durationUs[row]!);
-    }
+  const [originUs, endUs] = extentOf(recorded);
+  const { idle, efficiency } = activity(trace, timeline, [originUs, endUs], smShareOf, named('GPU idle'));
+  const lanes = recorded.toSpliced(
+    1,
+    0,
+    lane('efficiency', 'SM efficiency', efficiency),
+    lane('idle', 'GPU idle', idle),
+  );
+  for (const { spans } of lanes) for (let row = 0; row < spans.count; row++) spans.startUs[row]! -= originUs;
   return {
-    durationUs,
+    durationUs: endUs - originUs,
     names: [...names.keys()],
     lanes,
     omittedEvents: host.omitted + countIn(quietest.flat()),

@@ -1,8 +1,6 @@
-// The tables of copies, memsets and collectives.
+// The table of copies and memsets.
 import { getOrCreate } from '../core/collections.ts';
-import { ELEMENT_BYTES } from '../model/ops/tensor.ts';
 import { NONE } from '../profile/table.ts';
-import { elementTypeNamed } from './attribution/op-calls.ts';
 import type { Report } from './report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
@@ -10,7 +8,7 @@ import type { Trace } from './trace.ts';
 type Totals = Pick<Report['transfers'][number], 'device' | 'count' | 'totalUs' | 'perStepUs'>;
 
 /** Adds up the GPU events to which `describe` gives a label, the costliest first. */
-function totalsBy<Label extends object>(
+export function totalsBy<Label extends object>(
   trace: Trace,
   timeline: Timeline,
   describe: (row: number) => Label | null,
@@ -47,19 +45,3 @@ export const transferTable = (trace: Trace, timeline: Timeline): Report['transfe
       entry.bytes = entry.bytes === null || Number.isNaN(bytes) ? null : entry.bytes + bytes;
     },
   );
-
-export const collectiveTable = (trace: Trace, timeline: Timeline): Report['collectives'] =>
-  totalsBy(trace, timeline, (row) => {
-    if (!trace.isCommunication(row)) return null;
-    const { collectives, gpuEvents } = trace.profile;
-    const recorded = collectives[gpuEvents.collective[row]!];
-    const type = elementTypeNamed(recorded?.typeName ?? '');
-    const elements = Math.max(recorded?.inputElements ?? 0, recorded?.outputElements ?? 0);
-    const opName = gpuEvents.op[row] === NONE ? '' : trace.hostName(gpuEvents.op[row]!);
-    return {
-      name:
-        recorded?.name ?? (opName.startsWith('nccl:') ? opName.slice('nccl:'.length) : trace.traitsOf(row).shortName),
-      bytes: type && elements ? elements * ELEMENT_BYTES[type] : null,
-      groupSize: recorded?.groupSize ?? null,
-    };
-  });

@@ -30,7 +30,8 @@ const RECORDING = {
   },
 };
 
-const present = (messages: Record<string, string | false | null>): Warning[] =>
+/** Those of some messages, by their codes, that apply. */
+export const present = (messages: Record<string, string | false | null>): Warning[] =>
   Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : []));
 
 export function diagnosisWarnings(

@@ -1,26 +1,71 @@
-import { InputError } from '../core/input-error.ts';
-import { analyzeInputs, type Input, readInput } from '../diagnose/analyze.ts';
+import { availableParallelism } from 'node:os';
+import { basename, resolve } from 'node:path';
+
+import { InputError, requireInteger } from '../core/input-error.ts';
+import { type Analysis, analysisOf, labelOf } from '../diagnose/analysis.ts';
+import type { Input } from '../diagnose/analyze.ts';
 import type { DiagnoseOptions } from '../diagnose/diagnose.ts';
+import { leftOutWarnings, noneUsable } from '../diagnose/job/job-merger.ts';
 import type { Report } from '../diagnose/report.ts';
 import { aboutFile } from './file-errors.ts';
-import { fileSource } from './file-source.ts';
-import { withReadablePath } from './nsys-report.ts';
+import { byName, filesOf } from './input-paths.ts';
+import { readFileInput, seemsTrace } from './read-file.ts';
 
-/** Reads the files, and names them in whatever error `analyze` throws. */
-export async function withInputs<Result>(
+export interface AnalyzeOptions extends DiagnoseOptions {
+  /** How many ranks are read at once. By default one for each core, up to four. */
+  readonly jobs?: number;
+  /** Hears how much of the input has been read, from 0 to 1. */
+  readonly onProgress?: (share: number) => void;
+}
+
+const DEFAULT_JOBS = 4;
+const MOST_JOBS = 256;
+
+async function holdsSeveralTraces(files: readonly string[]): Promise<boolean> {
+  let traces = 0;
+  for (const file of files.length > 1 ? files : []) if ((await seemsTrace(file)) && ++traces > 1) return true;
+  return false;
+}
+
+export async function analyzePaths(
   paths: readonly string[],
-  analyze: (inputs: Input[]) => Result,
-): Promise<Result> {
-  if (paths.length === 0) throw new InputError('no file was given');
+  { jobs = Math.min(DEFAULT_JOBS, availableParallelism()), onProgress = () => {}, ...options }: AnalyzeOptions,
+  withTracks: boolean,
+): Promise<Analysis & { readonly files: readonly string[] }> {
+  requireInteger('the number of jobs', jobs, 1, MOST_JOBS);
+  const files = await filesOf(paths);
+  const label = labelOf(paths.map((path) => basename(resolve(path))));
+  if (await holdsSeveralTraces(files)) {
+    const { analyzeRanks } = await import('./rank-pool.ts');
+    const report = await analyzeRanks(files.toSorted(byName), options, jobs, onProgress);
+    return {
+      ...analysisOf(label, [report], { gpu: options.gpu?.id === report.device.gpu ? options.gpu : undefined }, false),
+      files,
+    };
+  }
+
   const inputs: Input[] = [];
-  for (const path of paths)
-    inputs.push(await aboutFile(path, () => withReadablePath(path, (readable) => readInput(fileSource(readable)))));
-  return aboutFile(paths.join(', '), async () => analyze(inputs));
+  const refusals: string[] = [];
+  for (const [index, file] of files.entries())
+    try {
+      inputs.push(await readFileInput(file, (share) => onProgress((index + share) / files.length)));
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      refusals.push(error.message);
+    }
+  if (inputs.length === 0) throw noneUsable(refusals);
+  onProgress(1);
+  const { report, ...rest } = await aboutFile(paths.join(', '), async () =>
+    analysisOf(label, inputs, options, withTracks),
+  );
+  return { ...rest, files, report: { ...report, warnings: [...leftOutWarnings(refusals), ...report.warnings] } };
 }
 
 /**
- * Diagnoses a profile, or opens a saved report. Further paths are counter reports and compiler logs to join with it.
- * Rejects with an InputError where a file is unusable.
+ * Diagnoses a profile, or opens a saved report. Counter reports and compiler logs are joined to a trace. Several traces,
+ * or a folder of them, are merged as the ranks of one job. Rejects with an InputError where no file is usable.
  */
-export const analyzeFile = (pathOrPaths: string | readonly string[], options: DiagnoseOptions = {}): Promise<Report> =>
-  withInputs([pathOrPaths].flat(), (inputs) => analyzeInputs(inputs, options));
+export const analyzeFile = async (
+  pathOrPaths: string | readonly string[],
+  options: AnalyzeOptions = {},
+): Promise<Report> => (await analyzePaths([pathOrPaths].flat(), options, false)).report;

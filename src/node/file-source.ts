@@ -1,19 +1,49 @@
 // A file as a stream of chunks, unpacked where its content says that it is gzip or zstd. Pipes work too.
-import { createReadStream, statSync } from 'node:fs';
+import { openSync, statSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { InputError } from '../core/input-error.ts';
 import type { ByteSource, RandomAccess } from '../profile/readers/reader.ts';
 import { packingOf, unwrapped } from '../profile/unpack.ts';
 import { loadDemangler } from './demangler.ts';
-import { openFile, spool } from './random-access.ts';
+import { exportedAsSqlite, needsExport } from './nsys-report.ts';
+import { headOf, seekIn, spool } from './random-access.ts';
 
 // zlib is 2.5 times faster with chunks of this size than with its default.
 const CHUNK_BYTES = 2 ** 20;
 
+type OnShare = (share: number) => void;
+
+/** Two buffers take turns: one is filled while the other is used. */
+async function* stored(path: string, onShare: OnShare): AsyncIterable<Uint8Array> {
+  const file = await open(path);
+  const buffers = [new Uint8Array(CHUNK_BYTES), new Uint8Array(CHUNK_BYTES)];
+  const fill = async (buffer: Uint8Array): Promise<Uint8Array> =>
+    buffer.subarray(0, (await file.read(buffer)).bytesRead);
+  try {
+    const { size } = await file.stat();
+    let [chunk, readBytes] = [await fill(buffers[0]!), 0];
+    while (chunk.length > 0) {
+      // A read of a pipe may never return, so none is begun before it is wanted.
+      const next = size > 0 ? fill(buffers.reverse()[0]!) : null;
+      next?.catch(() => {});
+      readBytes += chunk.length;
+      if (size > 0) onShare(readBytes / size);
+      yield chunk;
+      chunk = await (next ?? fill(buffers[0]!));
+    }
+  } finally {
+    await file.close();
+  }
+}
+
 async function* gunzipped(compressed: AsyncIterable<Uint8Array>, problems: string[]): AsyncIterable<Uint8Array> {
-  const gunzip = createGunzip({ chunkSize: CHUNK_BYTES });
-  pipeline(Readable.from(compressed, { highWaterMark: 1 }), gunzip, () => {});
+  const gunzip = createGunzip({ chunkSize: CHUNK_BYTES, readableHighWaterMark: 2 * CHUNK_BYTES } as object);
+  async function* copies(): AsyncIterable<Uint8Array> {
+    for await (const chunk of compressed) yield new Uint8Array(chunk);
+  }
+  pipeline(Readable.from(copies(), { highWaterMark: 1 }), gunzip, () => {});
   try {
     yield* gunzip;
   } catch (error) {
@@ -25,18 +55,30 @@ async function* gunzipped(compressed: AsyncIterable<Uint8Array>, problems: strin
   }
 }
 
-export function fileSource(path: string): ByteSource {
+function reporting(file: RandomAccess, onShare: OnShare): RandomAccess {
+  let readBytes = 0;
+  return {
+    ...file,
+    read(into, offset) {
+      if ((readBytes % CHUNK_BYTES) + into.length >= CHUNK_BYTES) onShare(Math.min(1, readBytes / file.sizeBytes));
+      readBytes += into.length;
+      return file.read(into, offset);
+    },
+  };
+}
+
+export async function fileSource(path: string, onShare: OnShare = () => {}): Promise<ByteSource> {
+  if (needsExport(path)) {
+    const exported = await exportedAsSqlite(path);
+    const head = new Uint8Array(64);
+    exported.read(head, 0);
+    return { chunks: () => [head], randomAccess: async () => reporting(exported, onShare), demangler: loadDemangler };
+  }
   const problems: string[] = [];
-  const chunks = (): AsyncIterable<Uint8Array> =>
-    unwrapped(createReadStream(path, { highWaterMark: CHUNK_BYTES }), problems, gunzipped);
+  const chunks = (): AsyncIterable<Uint8Array> => unwrapped(stored(path, onShare), problems, gunzipped);
   async function randomAccess(): Promise<RandomAccess> {
     if (!statSync(path).isFile()) throw new InputError('a SQLite export cannot be read from a pipe; save it as a file');
-    const file = openFile(path);
-    const head = new Uint8Array(4);
-    file.read(head, 0);
-    if (!packingOf(head)) return file;
-    file.close();
-    return spool(chunks());
+    return reporting(packingOf(headOf(path, 4)) ? await spool(chunks()) : seekIn(openSync(path, 'r')), onShare);
   }
   return { problems, chunks, randomAccess, demangler: loadDemangler };
 }

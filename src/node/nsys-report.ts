@@ -1,33 +1,23 @@
 // Converts a .nsys-rep, where `nsys` is installed.
 import { spawnSync } from 'node:child_process';
-import { existsSync, statSync } from 'node:fs';
-import { join, resolve } from 'node:path';
+import { existsSync, openSync, statSync } from 'node:fs';
+import { resolve } from 'node:path';
 import { InputError } from '../core/input-error.ts';
 import { isNsysReport, NSYS_MAGIC_BYTES, nsysAdvice } from '../profile/readers/nsys/report-file.ts';
-import { openFile, temporaryFolder } from './random-access.ts';
+import type { RandomAccess } from '../profile/readers/reader.ts';
+import { uninterrupted } from './interrupts.ts';
+import { headOf, namelessFile, seekIn } from './random-access.ts';
 
-function needsExport(path: string): boolean {
-  if (!statSync(path).isFile()) return false;
-  const head = Buffer.alloc(NSYS_MAGIC_BYTES);
-  const file = openFile(path);
-  file.read(head, 0);
-  file.close();
-  return isNsysReport(head);
-}
+export const needsExport = (path: string): boolean =>
+  statSync(path).isFile() && isNsysReport(headOf(path, NSYS_MAGIC_BYTES));
 
-/** Calls `use` with the path itself, or with that of a temporary export where it is a .nsys-rep. */
-export async function withReadablePath<Result>(path: string, use: (path: string) => Promise<Result>): Promise<Result> {
-  if (!needsExport(path)) return use(path);
-  const folder = temporaryFolder();
-  try {
-    const exported = join(folder.path, 'export.sqlite');
+export function exportedAsSqlite(path: string): Promise<RandomAccess> {
+  const convert = (exported: string): number => {
     const { error, status } = spawnSync('nsys', ['export', '--type', 'sqlite', '--output', exported, resolve(path)], {
       stdio: 'ignore',
     });
-    if (status === 0 && existsSync(exported)) return await use(exported);
-    const cause = error ? 'nsys is not on the PATH' : 'the nsys here could not export it';
-    throw new InputError(nsysAdvice(path, cause));
-  } finally {
-    folder.remove();
-  }
+    if (status === 0 && existsSync(exported)) return openSync(exported, 'r');
+    throw new InputError(nsysAdvice(path, error ? 'nsys is not on the PATH' : 'the nsys here could not export it'));
+  };
+  return uninterrupted(() => seekIn(namelessFile(convert)));
 }

@@ -1,34 +1,40 @@
 // Seeking in a file. A compressed one is first unpacked into a temporary file.
-import { closeSync, createWriteStream, fstatSync, mkdtempSync, openSync, readSync, rmSync } from 'node:fs';
+import { closeSync, fstatSync, mkdtempSync, openSync, readSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
 import type { RandomAccess } from '../profile/readers/reader.ts';
 
-export function openFile(path: string, afterClose: () => void = () => {}): RandomAccess {
-  const descriptor = openSync(path, 'r');
-  return {
-    sizeBytes: fstatSync(descriptor).size,
-    read: (into, offset) => readSync(descriptor, into, 0, into.length, offset),
-    close() {
-      closeSync(descriptor);
-      afterClose();
-    },
-  };
+export const seekIn = (descriptor: number): RandomAccess => ({
+  sizeBytes: fstatSync(descriptor).size,
+  read: (into, offset) => readSync(descriptor, into, 0, into.length, offset),
+  close: () => closeSync(descriptor),
+});
+
+export function headOf(path: string, bytes: number): Uint8Array {
+  const file = seekIn(openSync(path, 'r'));
+  const head = new Uint8Array(bytes);
+  file.read(head, 0);
+  file.close();
+  return head;
 }
 
-export function temporaryFolder(): { path: string; remove(): void } {
-  const path = mkdtempSync(join(tmpdir(), 'warpsight-'));
-  return { path, remove: () => rmSync(path, { recursive: true, force: true }) };
+/** `open` gets a fresh path, and returns a descriptor. The name is then removed, so that no way of ending leaves the file. */
+export function namelessFile(open: (path: string) => number): number {
+  const folder = mkdtempSync(join(tmpdir(), 'warpsight-'));
+  try {
+    return open(join(folder, 'export.sqlite'));
+  } finally {
+    rmSync(folder, { recursive: true, force: true });
+  }
 }
 
 export async function spool(chunks: AsyncIterable<Uint8Array>): Promise<RandomAccess> {
-  const folder = temporaryFolder();
+  const descriptor = namelessFile((path) => openSync(path, 'w+'));
   try {
-    await pipeline(chunks, createWriteStream(join(folder.path, 'unpacked')));
-    return openFile(join(folder.path, 'unpacked'), folder.remove);
+    for await (const chunk of chunks) writeFileSync(descriptor, chunk);
+    return seekIn(descriptor);
   } catch (error) {
-    folder.remove();
+    closeSync(descriptor);
     throw error;
   }
 }

@@ -3,6 +3,7 @@ import { access, constants, realpath, rename, rm, stat, writeFile } from 'node:f
 import { basename, dirname, join } from 'node:path';
 import { InputError } from '../core/input-error.ts';
 import { aboutFile } from './file-errors.ts';
+import { uninterrupted } from './interrupts.ts';
 
 const statOrNull = (path: string) => stat(path, { bigint: true }).catch(() => null);
 
@@ -27,11 +28,13 @@ export async function writeOutput(path: string, content: string, inputs: readonl
     // Renaming over a link would replace the link and leave its file stale.
     const target = existing ? await realpath(path) : path;
     const temporary = join(dirname(target), `.${basename(target).slice(0, 40)}.${randomUUID()}.tmp`);
-    try {
-      await writeFile(temporary, content, { flag: 'wx', mode: existing ? Number(existing.mode) & 0o777 : undefined });
-      await rename(temporary, target);
-    } finally {
-      await rm(temporary, { force: true });
-    }
+    await uninterrupted(async () => {
+      try {
+        await writeFile(temporary, content, { flag: 'wx', mode: existing ? Number(existing.mode) & 0o777 : undefined });
+        await rename(temporary, target);
+      } finally {
+        await rm(temporary, { force: true });
+      }
+    });
   });
 }

@@ -74,7 +74,11 @@ export function kernelTable(kernels: readonly Kernel[], screen: Terminal): strin
 
 /** What it is, what it takes and what limits it. */
 export function kernelFacts(kernel: Kernel): Fact[] {
-  const { totalUs, launches, counters } = kernel;
+  const { totalUs, perStepUs, launches, counters } = kernel;
+  // The table and the findings are for a step, so these are too.
+  const isPerStep = Boolean(perStepUs && totalUs && kernel.launchesPerStep !== launches);
+  const partText = (us: number): string =>
+    `${isPerStep ? `${duration((us * perStepUs!) / totalUs!)} a step` : duration(us)}, ${percent(us / totalUs!)} of its time`;
   const rates = [
     ifKnown(
       kernel.tflopPerSecond,
@@ -85,19 +89,19 @@ export function kernelFacts(kernel: Kernel): Fact[] {
   return [
     ['Name', kernel.name !== kernel.shortName && kernel.name],
     ['Op', ifKnown(kernel.op, (op) => `${op} ${kernel.shapes ?? '(no shapes recorded)'}`)],
-    ['Source', kernel.sources.join('; ') || (kernel.op && 'not recorded; profile with with_stack=True')],
+    [
+      'Source',
+      kernel.sources.join('; ') || (kernel.op?.startsWith('aten::') && 'not recorded; profile with with_stack=True'),
+    ],
     [
       'Time',
       ifKnown(
         totalUs,
-        (us) => `${duration(us)} in ${counted(launches, 'launch', 'launches')}, ${duration(us / launches)} each`,
+        (us) =>
+          `${isPerStep ? `${duration(perStepUs!)} a step; in all ` : ''}${duration(us)} in ${counted(launches, 'launch', 'launches')}, ${duration(us / launches)} each`,
       ),
     ],
-    [
-      'Floor',
-      ifKnown(kernel.floorUs, (us) => `${duration(us)}, ${percent(floorShare(kernel)!)} of its time`) ??
-        (kernel.op && `none: ${kernel.noFloorReason}`),
-    ],
+    ['Floor', ifKnown(kernel.floorUs, partText) ?? (kernel.op && `none: ${kernel.noFloorReason}`)],
     // Without a floor from the op, a rate comes from the kernel's own counters.
     kernel.op && (!counters || kernel.floorUs !== null)
       ? ["Op's rate", rates.length > 0 && `${rates.join(', ')}, over all the kernels of the op`]
@@ -109,7 +113,7 @@ export function kernelFacts(kernel: Kernel): Fact[] {
     [
       'Best change wins',
       kernel.savingUs
-        ? `${duration(kernel.savingUs)}, ${percent(savingShare(kernel)!)} of its time${counters?.nextCeiling ? `; then ${counters.nextCeiling} limits it` : ''}`
+        ? `${partText(kernel.savingUs)}${counters?.nextCeiling ? `; then ${counters.nextCeiling} limits it` : ''}`
         : null,
     ],
   ];

@@ -4,6 +4,14 @@ import type { Diff } from '../diagnose/diff/diff.ts';
 import type { Finding, Report } from '../diagnose/report.ts';
 import { BUILD_COLUMNS, changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
 import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
+import {
+  COLLECTIVE_COLUMNS,
+  COLLECTIVES_SHOWN,
+  jobSentences,
+  RANK_COLUMNS,
+  ranksToShow,
+  transferLegend,
+} from './job-text.ts';
 import { kernelColumns, occupancyLegend } from './kernels-text.ts';
 import { headline, KERNELS_SHOWN, stepParts, stepSentences } from './report-text.ts';
 import { type Column, clipped } from './terminal.ts';
@@ -43,7 +51,7 @@ function findingBlocks(finding: Finding, index: number, report: Report): string[
 }
 
 export function reportMarkdown(report: Report, label: string): string {
-  const { findings, kernels, steps } = report;
+  const { findings, kernels, steps, job, collectives } = report;
   const parts = stepParts(report).map(([part, us]) => `${part} ${duration(us)} (${percent(us / steps.meanUs!)})`);
   const advice =
     findings.length > 0
@@ -52,8 +60,18 @@ export function reportMarkdown(report: Report, label: string): string {
   return document([
     `## ${escaped(`${label} · ${headline(report)}`)}`,
     ...(steps.meanUs ? ['### What to change', ...advice, combinedText(report)] : []),
+    ...(job
+      ? ['### Ranks', markdownTable(ranksToShow(job, false), RANK_COLUMNS), ...jobSentences(job, steps).map(escaped)]
+      : []),
     ...(parts.length > 0
       ? ['### Where a step goes', bullets([parts.join(', '), ...stepSentences(report).map(escaped)])]
+      : []),
+    ...(collectives.length > 0
+      ? [
+          '### Collectives',
+          markdownTable(collectives.slice(0, COLLECTIVES_SHOWN), COLLECTIVE_COLUMNS),
+          transferLegend(report),
+        ]
       : []),
     ...(kernels.length > 0
       ? [

@@ -1,15 +1,23 @@
 // The report as one or two screens: what to change, where the step goes, the costliest kernels.
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
-import type { Report } from '../diagnose/report.ts';
+import type { Job, Report } from '../diagnose/report.ts';
 import { findingsText } from './findings-text.ts';
+import {
+  COLLECTIVE_COLUMNS,
+  COLLECTIVES_SHOWN,
+  jobSentences,
+  RANK_COLUMNS,
+  ranksToShow,
+  transferLegend,
+} from './job-text.ts';
 import { kernelDetail, kernelTable } from './kernels-text.ts';
-import { ifKnown, section, type Terminal, wrapped } from './terminal.ts';
+import { ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
 
 export const KERNELS_SHOWN = 12;
 const BAR_WIDTH = 30;
 
-export function headline({ device, steps, rank, hasTimeline, format, kernels }: Report): string {
+export function headline({ device, steps, rank, job, hasTimeline, format, kernels }: Report): string {
   if (format === 'compiler-log')
     return `${counted(kernels.length, 'compiled function')}, ${kernels.filter(({ build }) => build?.spillBytes).length} known to spill`;
   const time = ifKnown(steps.meanUs, (us) =>
@@ -23,7 +31,7 @@ export function headline({ device, steps, rank, hasTimeline, format, kernels }: 
     device.name ??
       ifKnown(device.computeCapability, (capability) => `compute capability ${capability}`) ??
       'unknown GPU',
-    ifKnown(rank, (index) => `rank ${index}`),
+    job ? counted(job.ranks.length, 'rank') : ifKnown(rank, (index) => `rank ${index}`),
     time,
     unprofiled,
   ]
@@ -82,6 +90,27 @@ function stepLines(report: Report, screen: Terminal): string[] {
   return [...bars, ...wrapped(stepSentences(report).join(' '), screen, '  ')];
 }
 
+function rankLines(job: Job, { steps }: Report, showAll: boolean, screen: Terminal): string[] {
+  const shown = ranksToShow(job, showAll);
+  const verdict = jobSentences(job, steps).flatMap((sentence) => wrapped(sentence, screen, '  '));
+  return section(
+    `Ranks (${shown.length} of ${job.ranks.length})`,
+    [...table(shown, RANK_COLUMNS, screen), ...verdict],
+    screen,
+  );
+}
+
+function collectiveLines(report: Report, showAll: boolean, screen: Terminal): string[] {
+  const { collectives } = report;
+  const shown = showAll ? collectives : collectives.slice(0, COLLECTIVES_SHOWN);
+  if (shown.length === 0) return [];
+  const lines = [
+    ...table(shown, COLLECTIVE_COLUMNS, screen),
+    ...wrapped(transferLegend(report), screen, '  ').map(screen.style.dim),
+  ];
+  return section(`Collectives, per step (${shown.length} of ${collectives.length})`, lines, screen);
+}
+
 export function reportText(report: Report, label: string, showAll: boolean, screen: Terminal): string[] {
   const { kernels, warnings } = report;
   const shown = showAll ? kernels : kernels.slice(0, KERNELS_SHOWN);
@@ -89,7 +118,9 @@ export function reportText(report: Report, label: string, showAll: boolean, scre
   return [
     `${screen.style.bold(printable(label))} · ${printable(headline(report))}`,
     ...section('What to change', report.steps.meanUs ? findingsText(report, showAll, screen) : [], screen),
-    ...section('Where a step goes', stepLines(report, screen), screen),
+    ...(report.job ? rankLines(report.job, report, showAll, screen) : []),
+    ...section(`Where a step goes${report.job ? ', on the average rank' : ''}`, stepLines(report, screen), screen),
+    ...collectiveLines(report, showAll, screen),
     ...section(
       `Kernels${report.hasTimeline ? ', per step' : ''} (${shown.length} of ${kernels.length})`,
       shown.length > 0 ? [...kernelTable(shown, screen), hint] : [],

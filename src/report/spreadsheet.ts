@@ -38,7 +38,7 @@ export const reportCsv = ({ kernels }: Report): string =>
     bottleneck: (kernel) => kernel.bottleneck,
     occupancy_verdict: (kernel) => kernel.occupancyVerdict,
     target: (kernel) => kernel.build?.target,
-    registers: (kernel) => kernel.launch?.registersPerThread ?? kernel.build?.registersPerThread,
+    registers: (kernel) => kernel.registersPerThread ?? kernel.build?.registersPerThread,
     spill_bytes: (kernel) => kernel.build?.spillBytes,
     full_name: (kernel) => kernel.name,
   });

@@ -1,18 +1,19 @@
 // The frame around every view: tabs, opening files, progress and errors.
 import { useSignal } from '@preact/signals';
 import type { VNode } from 'preact';
-import { useEffect } from 'preact/hooks';
+import { useEffect, useErrorBoundary, useLayoutEffect, useMemo } from 'preact/hooks';
 import { printable } from '../core/format.ts';
 import { GemmExplorer } from './explorer/gemm.tsx';
 import { LaunchExplorer } from './explorer/launch.tsx';
 import { SmExplorer } from './explorer/sm.tsx';
+import { Problem } from './parts/blocks.tsx';
 import { FileButton } from './parts/controls.tsx';
 import { hideTip, Tip } from './parts/tip.tsx';
+import { closePanel } from './report/attention.ts';
 import { Compare } from './report/compare.tsx';
 import { ReportView } from './report/report-view.tsx';
 import { Welcome } from './report/welcome.tsx';
 import { linkTo, route, VIEWS, type View } from './state/route.ts';
-import { clearSelection } from './state/selection.ts';
 import { current, loadError, openFiles, progress, sides, stopLoading } from './state/session.ts';
 import { isDark } from './state/theme.ts';
 
@@ -23,7 +24,7 @@ const TITLES: Readonly<Record<View, string>> = {
   gemm: 'GEMM',
   sm: 'SM',
 };
-const EXPLORERS = { launch: LaunchExplorer, gemm: GemmExplorer, sm: SmExplorer };
+const OTHER_VIEWS = { compare: Compare, launch: LaunchExplorer, gemm: GemmExplorer, sm: SmExplorer };
 
 function Status(): VNode | null {
   if (progress.value)
@@ -62,26 +63,47 @@ function DropTarget(): VNode | null {
     };
     for (const type of ['dragover', 'dragleave', 'drop'] as const) addEventListener(type, onDrag);
     addEventListener('keydown', ({ key }) => {
-      if (key === 'Escape' && !hideTip()) clearSelection();
+      if (key === 'Escape' && !hideTip()) closePanel();
     });
   }, [isOver]);
   return isOver.value ? <div class="drop">Drop to analyse. Nothing leaves this machine.</div> : null;
 }
 
+/** An open report is only hidden, so that its search and zoom are there on return. */
 function Body({ view }: { view: View }): VNode {
-  if (view === 'compare') return <Compare />;
-  if (view === 'report') return current.value ? <ReportView side={current.value} /> : <Welcome />;
-  const Explorer = EXPLORERS[view];
-  return <Explorer />;
+  const [error, forget] = useErrorBoundary();
+  useEffect(() => route.subscribe(() => forget()), []);
+  const Other = view === 'report' ? !current.value && Welcome : OTHER_VIEWS[view];
+  if (error)
+    return (
+      <main>
+        <Problem text={`This view could not be drawn: ${error.message}`} />
+      </main>
+    );
+  return (
+    <>
+      {current.value && <ReportView side={current.value} hidden={view !== 'report'} />}
+      {Other && <Other />}
+    </>
+  );
+}
+
+/** Each view keeps its own place, until another profile is opened. */
+function useScrollMemory(view: View): void {
+  const places = useMemo(() => new Map<View, number>(), [current.value?.label]);
+  useLayoutEffect(() => {
+    const remember = (): void => void places.set(view, scrollY);
+    hideTip();
+    scrollTo(0, places.get(view) ?? 0);
+    addEventListener('scroll', remember);
+    return () => removeEventListener('scroll', remember);
+  }, [view, places]);
 }
 
 export function App(): VNode {
   const views = VIEWS.filter((view) => view !== 'compare' || sides.value.length > 1);
   const view = views.find((each) => each === route.value.view) ?? 'report';
-  useEffect(() => {
-    hideTip();
-    scrollTo(0, 0);
-  }, [view]);
+  useScrollMemory(view);
   return (
     <>
       <header class="top">

@@ -97,6 +97,8 @@ export function kernelRow(
     tensorCores: traits.tensorCores,
     grid: group.config?.grid ?? null,
     block: group.config?.block ?? null,
+    registersPerThread: group.config?.registersPerThread ?? null,
+    sharedBytes: group.config?.sharedBytes ?? null,
     launch: timed.launch,
     bottleneck,
     bottleneckReason: reason,

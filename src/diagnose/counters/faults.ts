@@ -218,8 +218,9 @@ const lowOccupancy: Fault = {
     const { launch, stalls } = r;
     if (!launch || launch.occupancy > 0.6 || !(launch.waves! > 1) || r.busiest >= 0.6 || isRegisterTiled(r))
       return null;
-    const waiting = stalls[0] ? `, ${percent(stalls[0].share)} of the time on ${stalls[0].reason}` : '';
-    return `no unit is over ${percent(r.busiest)} busy, and the few warps that ${limiterWords(launch)} allow (${percent(launch.occupancy)}) wait${waiting}`;
+    const stall = stalls.find(({ reason }) => reason !== 'selected');
+    const waiting = stall ? `, ${percent(stall.share)} of the time on ${stall.reason}` : '';
+    return `no unit is over ${percent(r.busiest)} busy over the whole run, and the few warps that ${limiterWords(launch)} allow (${percent(launch.occupancy)}) wait${waiting}`;
   },
   ceilings: (r) => ({
     ...everyUnit(r),

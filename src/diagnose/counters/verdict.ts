@@ -83,17 +83,18 @@ function limitOf(r: Readings): Limit {
       `the SM's busiest pipe is ${percent(sm)} busy`,
       'Do fewer instructions, or move the work to tensor cores.',
     );
-  const waiting = stalls[0] ? `; warps spend ${percent(stalls[0].share)} of their time on ${stalls[0].reason}` : '';
+  const stall = stalls.find(({ reason }) => reason !== 'selected');
+  const waiting = stall ? `; warps spend ${percent(stall.share)} of their time on ${stall.reason}` : '';
   return r.isDetailed
     ? at(
         'latency',
-        `no unit is over ${percent(busiest)} busy${waiting}`,
+        `no unit is over ${percent(busiest)} busy over the whole run${waiting}`,
         'Give each warp more independent work between its waits: unroll, prefetch, and drop barriers.',
         null,
       )
     : at(
         'unknown',
-        `no unit is over ${percent(busiest)} busy, and the basic metrics do not show why`,
+        `no unit is over ${percent(busiest)} busy over the whole run, and the basic metrics do not show why`,
         'Collect the full set.',
         null,
       );

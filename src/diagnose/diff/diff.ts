@@ -3,6 +3,7 @@ import { counted, percent } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
 import type { Warning } from '../../profile/profile.ts';
 import type { Report } from '../report.ts';
+import { present } from '../warnings.ts';
 import { compareTimes, FEWEST_STEPS, leastStepChange, type Metric, type TimeChange } from './compare-times.ts';
 import { seemUnrelated, workScaleOf } from './compare-work.ts';
 import { type BuildChange, changedBuilds } from './match-builds.ts';
@@ -75,12 +76,15 @@ function warningsFor(before: Report, after: Report): Warning[] {
     'different-gpus':
       before.device.name !== after.device.name &&
       `The cards differ: ${before.device.name ?? 'unknown'}, then ${after.device.name ?? 'unknown'}.`,
+    'different-kinds':
+      before.hasTimeline !== after.hasTimeline &&
+      'Only one is a trace, so this compares a step with all the kernels of the other. To join counters to a trace, analyse them together.',
     'no-steps':
       sides.some(([, { steps }]) => steps.count > 0 && !steps.marked) &&
       'A profile without step marks counts as one step, so both must hold the same work.',
   };
   return [
-    ...Object.entries(messages).flatMap(([code, message]) => (message ? { code, message } : [])),
+    ...present(messages),
     ...sides.flatMap(([side, { warnings }]) =>
       warnings
         .filter(({ code }) => DAMAGE_CODES.includes(code))
@@ -147,7 +151,10 @@ export function diffReports(before: Report, after: Report, options: DiffOptions 
     gpu: times.gpu,
     leastStepChange: least > 0 ? least : null,
     workScale,
-    prediction: isUnrelated ? null : predictionFor({ before, after, step, gpu: times.gpu, ops, workScale }),
+    prediction:
+      isUnrelated || before.hasTimeline !== after.hasTimeline
+        ? null
+        : predictionFor({ before, after, step, gpu: times.gpu, ops, workScale }),
     ops,
   };
 }

@@ -5,6 +5,7 @@ import { PIPE, PIPES, STALL_REASONS, type StallReason } from './counters.ts';
 import { partitionOf } from './engine.ts';
 import type { Instruction } from './instruction.ts';
 import type { KernelDescription } from './kernel.ts';
+import { checkedKernel } from './kernel-schema.ts';
 import { type Simulation, simulateChecked } from './simulate.ts';
 import type { Observer } from './timeline.ts';
 
@@ -17,7 +18,7 @@ export interface Issue {
 }
 
 function instructionName({ kind, pipe, traffic }: Instruction): string {
-  if (kind === 'math') return pipe === PIPE.tensor ? 'mma' : PIPES[pipe]!;
+  if (kind === 'math') return pipe === PIPE.tensor ? 'mma' : PIPES[pipe - PIPE.issue]!;
   if (kind === 'load' || kind === 'store') return `${traffic ? 'global' : 'shared'} ${kind}`;
   if (kind === 'copy') return pipe === PIPE.loadStore ? 'cp.async' : 'TMA copy';
   return kind;
@@ -70,5 +71,5 @@ export class Playback implements Observer {
 
 export function playBack(gpu: Gpu, kernel: KernelDescription): { simulation: Simulation; playback: Playback } {
   const playback = new Playback();
-  return { simulation: simulateChecked(gpu, kernel, { observer: playback }), playback };
+  return { simulation: simulateChecked(gpu, checkedKernel(kernel), { observer: playback }), playback };
 }

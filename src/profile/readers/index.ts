@@ -26,4 +26,5 @@ const textExport: Format = {
   createReader: async (source) => (await import('./text/text-formats.ts')).createTextReader(source),
 };
 
-export const PROFILE_FORMAT_READERS: readonly Format[] = [ncuReport, nsysExport, chromeTrace, textExport];
+export const TRACE_FORMATS: readonly Format[] = [nsysExport, chromeTrace];
+export const PROFILE_FORMAT_READERS: readonly Format[] = [ncuReport, ...TRACE_FORMATS, textExport];

@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
-import { byteSize, digits, duration, percent, whole } from '../../core/format.ts';
+import { byteSize, digits, duration, listed, percent, whole } from '../../core/format.ts';
+import { InputError } from '../../core/input-error.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { nearbySizes } from '../../model/gemm/nearby.ts';
 import { type Plan, planGemm } from '../../model/gemm/plan.ts';
@@ -148,15 +149,22 @@ function Answer({ gpu, plan }: Planned): VNode {
 
 export function GemmExplorer(): VNode {
   const [m, n, k] = AXES.map((axis) => numberSetting(axis, DEFAULT_SIZE)) as [number, number, number];
+  const card = attempt(chosenGpu);
+  const types = GEMM_TYPES.filter((type) => card instanceof InputError || card.peakTflops[type]);
   const problem = {
     m,
     n,
     k,
     batch: numberSetting('batch', 1),
-    dtype: textSetting('dtype', 'bf16') as GemmType,
+    dtype: textSetting('dtype', types[0]!) as GemmType,
     layout: textSetting('layout', 'NT') as Layout,
   };
-  const result = attempt((): Planned => ({ gpu: chosenGpu(), plan: planGemm(chosenGpu(), problem) }));
+  const result = attempt((): Planned => {
+    const gpu = chosenGpu();
+    if (!types.includes(problem.dtype))
+      throw new InputError(`The ${gpu.name} has no ${problem.dtype}; choose ${listed(types, 'or')}.`);
+    return { gpu, plan: planGemm(gpu, problem) };
+  });
   return (
     <Frame
       title="Matrix product"

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { counted, digits, listed, percent } from '../../core/format.ts';
+import { counted, listed, percent, whole } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
 import {
   MAX_REGISTERS_PER_THREAD,
@@ -20,6 +20,13 @@ import { chosenSms } from './cards.tsx';
 import { Frame, SettingSlider } from './frame.tsx';
 
 const DEFAULTS = { blocks: 600, threads: 256, registers: 64, shared: 0 };
+const SETTING_WORDS: Readonly<Record<string, string>> = {
+  gpu: 'NVIDIA card',
+  blocks: 'grid',
+  threads: 'block size',
+  registers: 'registers',
+  shared: 'shared memory',
+};
 const A100 = 'a100-sxm-80gb';
 const EXAMPLES = {
   'Registers limit a GEMM': { gpu: A100, blocks: 512, threads: 128, registers: 122, shared: 12_544 },
@@ -39,7 +46,7 @@ function Answer({
   launch: Launch;
   blocks: number;
 }): VNode {
-  const lastShare = launch.waves! % 1;
+  const lastBlocks = blocks % launch.maxCooperativeBlocks;
   return (
     <>
       {launch.cannotLaunch ? (
@@ -48,7 +55,13 @@ function Answer({
         <Figures
           figures={[
             ['SM efficiency', percent(launch.smEfficiency!), `${counted(launch.idleSms!, 'SM')} idle`],
-            ['Waves', digits(launch.waves!), lastShare ? `the last is ${percent(lastShare)} full` : 'all full'],
+            [
+              'Waves',
+              launch.waves!.toFixed(2),
+              lastBlocks
+                ? `${counted(lastBlocks, 'block')} in a last wave of ${whole(launch.maxCooperativeBlocks)}`
+                : 'all full',
+            ],
             [
               'Occupancy',
               percent(launch.occupancy),
@@ -91,11 +104,12 @@ export function LaunchExplorer(): VNode {
       }),
     };
   });
-  const mostShared = result instanceof InputError ? 0 : maxSharedBytesPerBlock(result.sms.architecture);
+  const card = attempt(chosenSms);
+  const mostShared = card instanceof InputError ? 0 : maxSharedBytesPerBlock(card.architecture);
   const slider = (name: keyof typeof DEFAULTS, label: string, stops: readonly number[]): VNode => (
     <SettingSlider {...{ name, label, stops }} value={read(name)} />
   );
-  const assumed = ['gpu', ...Object.keys(DEFAULTS)].filter(
+  const assumed = Object.keys(SETTING_WORDS).filter(
     (name) => textSetting('assumed', '').split(',').includes(name) && !textSetting(name, ''),
   );
   return (
@@ -108,7 +122,7 @@ export function LaunchExplorer(): VNode {
           {slider('blocks', 'Blocks', BLOCK_STOPS)}
           {slider('threads', 'Block size', stepsFrom(WARP_THREADS, MAX_THREADS_PER_BLOCK, WARP_THREADS))}
           {slider('registers', 'Registers', stepsFrom(8, MAX_REGISTERS_PER_THREAD, 1))}
-          {slider('shared', 'Shared memory', stepsFrom(0, mostShared, 1024))}
+          {slider('shared', 'Shared bytes', stepsFrom(0, mostShared, 1024))}
         </>
       }
     >
@@ -116,7 +130,7 @@ export function LaunchExplorer(): VNode {
         <>
           {assumed.length > 0 && (
             <Problem
-              text={`The profile does not record this kernel's ${listed(assumed)}; defaults stand in until you set them.`}
+              text={`The profile does not give this kernel's ${listed(assumed.map((name) => SETTING_WORDS[name]!))}; defaults stand in until you set them.`}
             />
           )}
           <Answer {...answer} blocks={read('blocks')} />

@@ -74,7 +74,15 @@ export function SmPlayer({ playback }: { playback: Playback }): VNode {
       },
       Math.max(33, 1000 / cyclesPerSecond),
     );
-    return () => clearInterval(timer);
+    const stop = (): void => {
+      clearInterval(timer);
+      setPlaying(false);
+    };
+    addEventListener('hashchange', stop);
+    return () => {
+      clearInterval(timer);
+      removeEventListener('hashchange', stop);
+    };
   }, [isPlaying, cyclesPerSecond, playback]);
   function toNextIssue(): void {
     let next = cycle + 1;

@@ -54,7 +54,8 @@ export function SmStrip({ playback, cycle, cyclesShown, onSeek }: StripProps): V
     }
     for (const [index, { label: text, tone, counts, most }] of graphs.entries()) {
       const bottom = AXIS_PX + index * (GRAPH_PX + 6) + GRAPH_PX;
-      label(text, 0, bottom - GRAPH_PX / 2);
+      label(text, 0, bottom - GRAPH_PX + 7);
+      label(`0 to ${most}`, 0, bottom - 6);
       context.fillStyle = color(tone);
       context.beginPath();
       context.moveTo(xOf(first), bottom);

@@ -18,7 +18,7 @@ const SLIDERS: Readonly<Record<keyof BuiltInOptions, { label: string; stops: rea
 };
 const EXAMPLES = {
   'Few warps wait for memory': { kernel: 'copy', warpsPerSm: 4 },
-  'Many warps hide the wait': { kernel: 'copy', warpsPerSm: 48, bytesPerLoad: 16 },
+  'Many warps keep memory busy': { kernel: 'copy', warpsPerSm: 48, bytesPerLoad: 16 },
   'A branch idles half the lanes': { kernel: 'branch-divergent', window: 100, cycle: 40 },
   'Copies and matrix work in turn': { kernel: 'gemm-tma', stages: 1 },
   'Copies under matrix work': { kernel: 'gemm-tma', stages: 4, cycle: 2500 },
@@ -60,6 +60,9 @@ export function SmExplorer(): VNode {
           <Problem text={`It cannot run: ${simulation.cannotLaunch}.`} />
         ) : (
           <>
+            {taken.some(([option, value]) => option === 'warpsPerSm' && value > playback.slotCount) && (
+              <Problem text={`Only ${playback.slotCount} warps are resident at once, for lack of registers.`} />
+            )}
             <SmPlayer playback={playback} />
             <Section title="The whole kernel, simulated">
               <Facts facts={simulationFacts(simulation)} />

@@ -119,7 +119,7 @@ export function Table<Row>({
         <tr>
           {columns.map((column) => (
             <th key={column.heading} class={classOf(column)}>
-              {column.heading}
+              <Term name={column.heading} />
             </th>
           ))}
           {last && <td />}

@@ -33,6 +33,7 @@ const scaleOf = ({ domain, log }: Axis, range: readonly number[]): Scale =>
 function ticksOf(axis: Axis, scale: Scale, count: number): readonly number[] {
   if (axis.ticks || !axis.log) return axis.ticks ?? scale.ticks(count);
   const [first, last] = [Math.ceil(Math.log10(axis.domain[0])), Math.floor(Math.log10(axis.domain[1]))];
+  if (last - first < 2) return scale.ticks().filter((tick) => /^[125]/.test(tick.toExponential()));
   const every = Math.max(1, Math.ceil((last - first) / (2 * count)));
   return stepsFrom(every * Math.ceil(first / every), last, every).map((power) => 10 ** power);
 }

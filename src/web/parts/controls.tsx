@@ -41,6 +41,9 @@ export function Slider({ label, value, stops, onChange }: SliderProps): VNode {
         aria-label={label}
         value={value}
         min={0}
+        onBlur={({ currentTarget }) => {
+          currentTarget.value = String(value);
+        }}
         onInput={({ currentTarget: { valueAsNumber } }) => Number.isFinite(valueAsNumber) && onChange(valueAsNumber)}
       />
       <input

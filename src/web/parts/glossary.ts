@@ -12,7 +12,20 @@ const TIMES = {
   'gpu busy': 'The time in each step for which the GPU runs anything. It is far steadier than wall time.',
   'gpu saving': "What the first report's advice promised in GPU time, beside what the second shows.",
   'step saving': "What the first report's advice promised in wall time, beside what the second shows.",
+  status: 'Ops are matched by name and shape. A change under 3% counts as the same.',
+  change: 'Its GPU time in a step, after less before.',
+  before: 'Its GPU time in a step of the first profile.',
+  after: 'Its GPU time in a step of the second profile.',
   'advice taken': 'Findings of the first report that the second no longer has.',
+};
+
+const RANKS = {
+  'late by': "Its time outside exposed communication, less the middle rank's. The others wait that long for it.",
+  size: "The larger of one call's input and output.",
+  ranks: 'How many ranks take part in a call.',
+  transfer: 'One call with the least waiting for other ranks.',
+  'gb/s': 'Its size over its transfer time.',
+  'bus gb/s': "The rate on each rank's link, as nccl-tests reports it. Compare it with the link's peak.",
 };
 
 const KERNELS = {
@@ -47,6 +60,7 @@ const LAUNCHES = {
   'block size': 'Threads in a block. They run as warps of 32.',
   registers: 'For each thread. An SM has 65,536, a quarter in each partition, and hands them out 256 at a time.',
   'shared memory': "For each block, static plus dynamic. It is carved out of the SM's L1 array.",
+  'shared bytes': 'Shared memory for each block, static plus dynamic.',
   shared: 'Bytes of shared memory for each block.',
   'warp slots': 'An SM can hold only so many warps, whatever they use.',
   'block slots': 'An SM can hold only so many blocks, however small.',
@@ -125,5 +139,5 @@ const MODELS = {
 };
 
 export const GLOSSARY: ReadonlyMap<string, string> = new Map(
-  [TIMES, KERNELS, LAUNCHES, COUNTERS, WARP_STATES, MODELS].flatMap((terms) => Object.entries(terms)),
+  [TIMES, RANKS, KERNELS, LAUNCHES, COUNTERS, WARP_STATES, MODELS].flatMap((terms) => Object.entries(terms)),
 );

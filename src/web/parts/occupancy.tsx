@@ -23,14 +23,14 @@ interface Props {
 
 export function WarpSlots({ launch, architecture: { maxWarpsPerSm, maxBlocksPerSm } }: Props): VNode {
   const warpsEach = warpsIn(product(launch.block));
+  const givenWarps = warpsEach * Math.min(launch.residentBlocks, Math.ceil(launch.blocksPerSm ?? Infinity));
   const cell = (slot: number): VNode => {
     const block = Math.floor(slot / warpsEach);
-    return slot < launch.residentWarps ? (
+    if (slot >= givenWarps) return <i key={slot} class={slot < launch.residentWarps ? 'spare' : undefined} />;
+    return (
       <i key={slot} class={block % 2 ? 'odd' : 'even'}>
         {block + 1}
       </i>
-    ) : (
-      <i key={slot} />
     );
   };
   const limits = LIMITERS.flatMap((limiter) => {
@@ -49,14 +49,15 @@ export function WarpSlots({ launch, architecture: { maxWarpsPerSm, maxBlocksPerS
       <div
         class="slots"
         role="img"
-        aria-label={`${launch.residentWarps} of ${maxWarpsPerSm} warp slots in use`}
+        aria-label={`${givenWarps} of ${maxWarpsPerSm} warp slots in use`}
         style={{ gridTemplateRows: `repeat(${PARTITIONS_PER_SM}, auto)` }}
       >
         {Array.from({ length: maxWarpsPerSm }, (_, slot) => cell(slot))}
       </div>
       <p class="note">
-        {launch.residentWarps} of {maxWarpsPerSm} slots hold a warp, numbered by its block. A row is one scheduler's.
-        Each resource alone would allow:
+        {givenWarps} of {maxWarpsPerSm} slots hold a warp, numbered by its block
+        {givenWarps < launch.residentWarps && `; a larger grid would fill ${launch.residentWarps}`}. A row is one
+        scheduler's. Each resource alone would allow:
       </p>
       <Bars bars={limits} />
     </>

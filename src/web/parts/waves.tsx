@@ -1,6 +1,6 @@
 // A grid's blocks on the SMs, wave by wave.
 import type { VNode } from 'preact';
-import { counted, percent, whole } from '../../core/format.ts';
+import { counted, whole } from '../../core/format.ts';
 import { clamp } from '../../core/numbers.ts';
 import { useWidth } from './surface.ts';
 
@@ -23,7 +23,7 @@ function Wave({ blocks, smCount, residentBlocks, label }: Placement & { label: s
     paths[slot < blocks ? 'used' : 'free'] +=
       `M${x} ${y}h${cellWidth - gapX}v${cellHeight - gapY}h${gapX - cellWidth}z`;
   }
-  const text = `${label}: ${counted(blocks, 'block')}, ${percent(blocks / (smCount * residentBlocks))} full`;
+  const text = `${label}: ${counted(blocks, 'block')} in ${whole(smCount * residentBlocks)} places`;
   return (
     <div class="wave" ref={ref}>
       <small>{text}</small>

@@ -62,7 +62,7 @@ function FindingItem({ finding, index, report }: { finding: Finding; index: numb
           {touchesKernel && <small> touches kernel {kernel + 1}</small>}
         </h3>
         <span class="won">{savingText(finding, report.steps)}</span>
-        <SavingBar savings={finding} steps={report.steps} />
+        {finding.perSample ? <span class="saving" /> : <SavingBar savings={finding} steps={report.steps} />}
       </summary>
       <p>{printable([finding.evidence, ...qualifications(finding, report.findings)].join(' '))}</p>
       {finding.sources.length > 0 && <p class="note">At {printable(finding.sources.join('; '))}</p>}

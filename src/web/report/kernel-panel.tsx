@@ -10,8 +10,8 @@ import { type Bar, Bars, Facts, Section } from '../parts/blocks.tsx';
 import { OccupancyCurves, WarpSlots } from '../parts/occupancy.tsx';
 import { Waves } from '../parts/waves.tsx';
 import { linkTo } from '../state/route.ts';
-import { clearSelection } from '../state/selection.ts';
 import type { Side } from '../state/session.ts';
+import { closePanel } from './attention.ts';
 
 const UNITS = { sm: 'SM', issue: 'issue', tensor: 'tensor', l1: 'L1', l2: 'L2', memory: 'device memory' } as const;
 
@@ -31,13 +31,13 @@ function Counters({ counters }: { counters: NonNullable<Kernel['counters']> }): 
   );
 }
 
-function launchLink(side: Side, { launch, grid, block, build }: Kernel): string {
+function launchLink(side: Side, { registersPerThread, sharedBytes, grid, block, build }: Kernel): string {
   const known = {
     gpu: cardSetting(side, build?.target ?? null),
     blocks: grid && product(grid),
     threads: block && product(block),
-    registers: launch?.registersPerThread ?? build?.registersPerThread,
-    shared: launch?.sharedBytes ?? build?.staticSharedBytes,
+    registers: registersPerThread ?? build?.registersPerThread,
+    shared: sharedBytes ?? build?.staticSharedBytes,
   };
   const assumed = Object.entries(known).flatMap(([name, value]) => (value == null ? name : []));
   return linkTo('launch', { ...known, assumed: assumed.join() || null });
@@ -51,14 +51,14 @@ export function KernelPanel({ side, index }: { side: Side; index: number }): VNo
   const drawn = launch && architecture && !launch.cannotLaunch && { launch, architecture };
   const facts = kernelFacts(kernel);
   return (
-    <aside class="panel" aria-label="Selected kernel">
+    <aside class="panel" aria-label="Selected kernel" tabIndex={-1}>
       <header>
         <h2>
           <small>Kernel {index + 1}</small>
           <br />
           {printable(kernel.shortName)}
         </h2>
-        <button type="button" onClick={clearSelection}>
+        <button type="button" onClick={closePanel}>
           Close
         </button>
       </header>

@@ -12,6 +12,7 @@ import { useWidth } from '../parts/surface.ts';
 import { explaining } from '../parts/tip.tsx';
 import { toneOf } from '../parts/tones.ts';
 import { selection, selectKernel } from '../state/selection.ts';
+import { focusPanel, selectByPointer } from './attention.ts';
 
 const ROW_PX = 25;
 const ROWS_IN_VIEW = 14;
@@ -68,8 +69,13 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
   const [firstRow, setFirstRow] = useState(0);
   const [frame, width] = useWidth<HTMLDivElement>();
   const scroller = useRef<HTMLDivElement>(null);
-  const all = useMemo(() => kernelColumns(kernels, true), [kernels]);
-  const mayGo = all.some(({ heading }) => heading === 'op') ? /^(calls|grid|bottleneck)$/ : /^(calls|grid|\d+)$/;
+  const all = useMemo(
+    () => kernelColumns(kernels, true).filter(({ cell }) => kernels.some((kernel) => cell(kernel) !== null)),
+    [kernels],
+  );
+  const mayGo = all.some(({ heading }) => heading === 'op')
+    ? /^(calls|grid|bottleneck)$/
+    : /^(calls|grid|floor|occupancy|\d+)$/;
   const columns = all.filter(
     ({ heading }) => !(width < WIDE_PX && heading.endsWith('rate')) && !(width < NARROW_PX && mayGo.test(heading)),
   );
@@ -80,10 +86,10 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
   );
   const { kernel: chosen, marked } = selection.value;
 
-  // A kernel that is chosen elsewhere must show here, whatever the search.
+  // What is chosen elsewhere must show here, whatever the search.
   useEffect(() => {
-    if (chosen !== null && !rows.includes(chosen)) setSearch('');
-  }, [chosen]);
+    if (rows.filter((index) => marked.has(index)).length < marked.size) setSearch('');
+  }, [marked]);
   useEffect(() => {
     const place = rows.findIndex((index) => marked.has(index));
     const box = scroller.current!;
@@ -91,6 +97,7 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
   }, [marked, rows]);
 
   function onKeyDown(event: KeyboardEvent): void {
+    if (event.key === 'Enter' && event.target === event.currentTarget) focusPanel();
     const move = {
       ArrowDown: 1,
       ArrowUp: -1,
@@ -153,7 +160,7 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
             // biome-ignore lint/a11y/noNoninteractiveElementToInteractiveRole: ARIA defines a grid as an interactive table
             role="grid"
             tabIndex={0}
-            aria-label="Kernels; the arrow keys select one"
+            aria-label="Kernels; the arrow keys select one, and Enter goes to its panel"
             aria-rowcount={rows.length + 1}
             aria-activedescendant={chosen === null ? undefined : `kernel-${chosen}`}
             onKeyDown={onKeyDown}
@@ -174,7 +181,7 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
                   id={`kernel-${index}`}
                   aria-rowindex={top + place + 2}
                   aria-selected={marked.has(index)}
-                  onClick={() => selectKernel(index)}
+                  onClick={(event) => selectByPointer(index, event)}
                 >
                   {columns.map(({ heading: name, cell, align, elastic }) => {
                     const text = printable(cell(kernels[index]!)?.slice(0, LONGEST_CELL) ?? '–');
@@ -195,7 +202,7 @@ export function KernelTable({ report: { kernels, hasTimeline } }: { report: Repo
       <p class="note">
         {rows.length === 0
           ? 'No kernel matches.'
-          : `Select a kernel to see its launch. ${occupancyLegend(kernels) ?? ''}`}
+          : `Select a kernel to see its launch. ${occupancyLegend(kernels) ?? (kernels[0]!.build ? 'The percentages are occupancy at each block size.' : '')}`}
       </p>
     </Section>
   );

@@ -1,12 +1,20 @@
 // What --gpu, --device and --step-time do on the command line, and the choice between a before and an after.
 import type { VNode } from 'preact';
+import { useEffect, useRef } from 'preact/hooks';
 import { unique } from '../../core/collections.ts';
 import { findGpu, listGpus } from '../../hardware/lookup.ts';
 import { Choice, FileButton } from '../parts/controls.tsx';
-import { analyzeAgain, compareWith, type Side, shownSide, showSides, sides } from '../state/session.ts';
+import { analyzeAgain, compareWith, loadError, type Side, shownSide, showSides, sides } from '../state/session.ts';
 
 export function ReportSettings({ side: { report, request, tracks } }: { side: Side }): VNode {
   const chosenGpu = request?.options.gpu;
+  const stepField = useRef<HTMLInputElement>(null);
+  // Reading the error renders this again, which takes a refused choice back.
+  const error = loadError.value;
+  useEffect(() => {
+    if (stepField.current)
+      stepField.current.value = report.steps.unprofiledUs ? String(report.steps.unprofiledUs / 1000) : '';
+  }, [report, error]);
   const devices = unique([...report.kernels, ...report.transfers].map(({ device }) => device)).sort((a, b) => a - b);
   return (
     <div class="tools">
@@ -33,13 +41,14 @@ export function ReportSettings({ side: { report, request, tracks } }: { side: Si
             type="number"
             min={0}
             step="any"
-            defaultValue={report.steps.unprofiledUs ? report.steps.unprofiledUs / 1000 : ''}
+            ref={stepField}
             onChange={({ currentTarget }) =>
               analyzeAgain({ stepTimeUs: 1000 * currentTarget.valueAsNumber || undefined })
             }
           />
         </label>
       )}
+      {request && <FileButton label="Add counters or a log…" onFiles={(files) => analyzeAgain({}, files)} />}
       {sides.value.length > 1 ? (
         ['Before', 'After'].map((name, index) => (
           <button

@@ -7,6 +7,7 @@ import type { Side } from '../state/session.ts';
 import { Findings } from './findings.tsx';
 import { KernelPanel } from './kernel-panel.tsx';
 import { KernelTable } from './kernel-table.tsx';
+import { Collectives, Ranks } from './ranks.tsx';
 import { ReportSettings } from './report-settings.tsx';
 import { Roofline } from './roofline.tsx';
 import { StepBreakdown } from './step.tsx';
@@ -26,10 +27,10 @@ function Selected({ side }: { side: Side }): VNode | null {
   return kernel === null ? null : <KernelPanel side={side} index={kernel} />;
 }
 
-export function ReportView({ side }: { side: Side }): VNode {
+export function ReportView({ side, hidden }: { side: Side; hidden: boolean }): VNode {
   const { report, tracks, label } = side;
   return (
-    <div class="report" key={keyOf(side)}>
+    <div class="report" hidden={hidden}>
       <main>
         <header class="title">
           <div>
@@ -38,19 +39,26 @@ export function ReportView({ side }: { side: Side }): VNode {
           </div>
           <ReportSettings side={side} />
         </header>
-        {report.steps.meanUs !== null && <Findings report={report} />}
-        {report.warnings.length > 0 && (
-          <Section title="Notes">
-            <Sentences items={report.warnings.map(({ message }) => message)} />
-          </Section>
-        )}
-        {report.hasTimeline && report.steps.meanUs !== null && <StepBreakdown report={report} />}
-        {report.kernels.length > 0 && <KernelTable report={report} />}
-        {report.steps.meanUs !== null && <Roofline side={side} />}
-        {tracks && <Timeline tracks={tracks} kernels={report.kernels} />}
-        {!tracks && report.hasTimeline && report.kernels.length > 0 && (
-          <p class="note">A saved report holds no events. For the timeline, open its trace.</p>
-        )}
+        <div key={keyOf(side)}>
+          {report.steps.meanUs !== null && <Findings report={report} />}
+          {report.warnings.length > 0 && (
+            <Section title="Notes">
+              <Sentences items={report.warnings.map(({ message }) => message)} />
+              {side.request && report.warnings.some(({ message }) => /--(gpu|device|step-time)/.test(message)) && (
+                <p class="note">The fields at the top do what --gpu, --device and --step-time do.</p>
+              )}
+            </Section>
+          )}
+          {report.job && <Ranks job={report.job} steps={report.steps} />}
+          {report.hasTimeline && report.steps.meanUs !== null && <StepBreakdown report={report} />}
+          {report.collectives.length > 0 && <Collectives report={report} />}
+          {report.kernels.length > 0 && <KernelTable report={report} />}
+          {report.steps.meanUs !== null && <Roofline side={side} />}
+          {tracks && <Timeline tracks={tracks} kernels={report.kernels} />}
+          {!tracks && report.hasTimeline && report.kernels.length > 0 && (
+            <p class="note">A saved or merged report holds no events. For a timeline, open one trace.</p>
+          )}
+        </div>
       </main>
       <Selected side={side} />
     </div>

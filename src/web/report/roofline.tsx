@@ -14,8 +14,9 @@ import { type Axis, Chart, type Scale } from '../parts/chart.tsx';
 import { Legend } from '../parts/legend.tsx';
 import { hideTip, showTip } from '../parts/tip.tsx';
 import { toneOf } from '../parts/tones.ts';
-import { selection, selectKernel } from '../state/selection.ts';
+import { selection } from '../state/selection.ts';
 import type { Side } from '../state/session.ts';
+import { selectByPointer } from './attention.ts';
 
 interface Dot {
   readonly index: number;
@@ -80,11 +81,11 @@ function Dots({ dots, x, y, largestUs }: { dots: readonly Dot[]; x: Scale; y: Sc
   };
   const onPointerUp = (event: PointerEvent): void => {
     const dot = nearest(event);
-    if (dot) selectKernel(dot.index);
+    if (dot) selectByPointer(dot.index, event);
   };
   return (
     <>
-      <g opacity={marked.size > 0 ? 0.35 : 1}>{all}</g>
+      <g opacity={marked.size > 0 ? 0.55 : 1}>{all}</g>
       <g class="chosen">{visible(dots.filter(({ index }) => marked.has(index)))}</g>
       <rect
         width="100%"
@@ -228,8 +229,8 @@ export function Roofline({ side }: { side: Side }): VNode {
         ))}
       </div>
       <p class="note">
-        {drawn.length > 0 &&
-          "A mark's area follows the kernel's time. Above the memory roof, a kernel found its data in L2. "}
+        {drawn.length > 0 && "A mark's area follows the kernel's time. "}
+        {drawn.length > 0 && side.gpu && 'Above the memory roof, a kernel found its data in L2. '}
         {missing > 0 &&
           `${counted(missing, 'kernel is', 'kernels are')} not drawn, since the profile does not show the work. ${floors.advice ?? ''}`}
       </p>

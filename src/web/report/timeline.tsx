@@ -9,7 +9,8 @@ import { Section } from '../parts/blocks.tsx';
 import { Legend } from '../parts/legend.tsx';
 import { useCanvas } from '../parts/surface.ts';
 import { hideTip, showTip } from '../parts/tip.tsx';
-import { clearSelection, selection, selectKernel } from '../state/selection.ts';
+import { clearSelection, selection } from '../state/selection.ts';
+import { selectByPointer } from './attention.ts';
 import { drawTimeline, GUTTER_PX, layOut, type Row, type Stretch } from './timeline-drawing.ts';
 
 const NARROWEST_US = 1;
@@ -113,7 +114,7 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
   function onPointerUp(event: PointerEvent): void {
     const found = spanAt(event);
     const kernel = found ? found.row.index.spans.kernel[found.span]! : -1;
-    if (drag.current?.moved === false) kernel >= 0 ? selectKernel(kernel) : clearSelection();
+    if (drag.current?.moved === false) kernel >= 0 ? selectByPointer(kernel, event) : clearSelection();
     drag.current = null;
   }
 
@@ -139,7 +140,7 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
     const action =
       event.ctrlKey || event.metaKey || event.altKey
         ? undefined
-        : keys.find(([names]) => names.includes(event.key))?.[1];
+        : keys.find(([names]) => names.includes(event.key.replace(/^[A-Z]$/, (capital) => capital.toLowerCase())))?.[1];
     if (action) event.preventDefault();
     action?.();
   }

@@ -24,21 +24,29 @@ export function linkTo(view: View, settings: Settings = lastSettings.get(view) ?
   return `#${view}${known.length > 0 ? `?${new URLSearchParams(known)}` : ''}`;
 }
 
-export function show(view: View): void {
-  location.hash = linkTo(view);
+export function show(view: View, how: 'assign' | 'replace' = 'assign'): void {
+  location[how](linkTo(view));
   route.value = parsed();
 }
 
 // Browsers refuse more than a few changes of address a second, which a dragged slider would make.
-const ADDRESS_DELAY_MS = 150;
-let addressTimer: ReturnType<typeof setTimeout> | undefined;
+const ADDRESS_DELAY_MS = 300;
+let pending: { readonly from: string; readonly to: string } | null = null;
+
+function writeAddress(): void {
+  if (pending?.from === location.hash) history.replaceState(null, '', pending.to);
+  pending = null;
+}
+
+// Before a link is followed, so that going back finds the last settings.
+addEventListener('click', writeAddress, { capture: true });
 
 export function change(settings: Settings): void {
   const { view, params } = route.value;
   const link = linkTo(view, { ...Object.fromEntries(params), ...settings });
   route.value = { view, params: new URLSearchParams(link.split('?')[1]) };
-  clearTimeout(addressTimer);
-  addressTimer = setTimeout(() => parsed().view === view && history.replaceState(null, '', link), ADDRESS_DELAY_MS);
+  if (!pending) setTimeout(writeAddress, ADDRESS_DELAY_MS);
+  pending = { from: location.hash, to: link };
 }
 
 /** A bad value is passed on, so that the model's own message names it. */

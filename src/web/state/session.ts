@@ -78,9 +78,9 @@ export const openFiles = (files: readonly File[]): Promise<void> => analyze({ fi
 export const compareWith = (files: readonly File[]): Promise<void> =>
   analyze({ files, options: {} }, (made) => present([current.value!, ...made].slice(-2)));
 
-export function analyzeAgain(changes: DiagnoseOptions): Promise<void> {
+export function analyzeAgain(changes: DiagnoseOptions, moreFiles: readonly File[] = []): Promise<void> {
   const [index, { files, options }] = [shownSide.value, current.value!.request!];
-  return analyze({ files, options: { ...options, ...changes } }, ([made]) =>
+  return analyze({ files: [...files, ...moreFiles], options: { ...options, ...changes }, joins: true }, ([made]) =>
     showSides(sides.value.with(index, made!), index),
   );
 }
@@ -93,5 +93,5 @@ export async function openOwnResult(): Promise<void> {
   const data = decodePageData(bytes);
   diffOptions.value = data.diffOptions ?? {};
   showSides(data.analyses, 0);
-  if (data.analyses.length > 1 && location.hash === '') show('compare');
+  if (data.analyses.length > 1 && location.hash === '') show('compare', 'replace');
 }

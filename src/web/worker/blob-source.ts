@@ -3,7 +3,7 @@ import sqliteWasm from '@sqlite.org/sqlite-wasm/sqlite3.wasm';
 import * as demanglerGlue from 'gecko-profiler-demangle/index_bg.js';
 import demanglerWasm from 'gecko-profiler-demangle/index_bg.wasm';
 import { getOrCreate } from '../../core/collections.ts';
-import { linkDemangler } from '../../profile/demangler.ts';
+import { type Demangler, linkDemangler } from '../../profile/demangler.ts';
 import type { ByteSource, RandomAccess } from '../../profile/readers/reader.ts';
 import { packingOf, unwrapped } from '../../profile/unpack.ts';
 
@@ -64,6 +64,14 @@ function seekIn(blob: Blob): RandomAccess {
   };
 }
 
+let linking: Promise<Demangler> | undefined;
+
+/** The glue remembers one instance's memory, so there may be no second. */
+function demangler(): Promise<Demangler> {
+  linking ??= linkDemangler(demanglerGlue, demanglerWasm);
+  return linking;
+}
+
 export const bytesOf = async (blob: Blob): Promise<Uint8Array> => new Uint8Array(await blob.arrayBuffer());
 
 export function blobSource(blob: Blob, onRead: (bytes: number) => void): ByteSource {
@@ -81,5 +89,5 @@ export function blobSource(blob: Blob, onRead: (bytes: number) => void): ByteSou
     for await (const chunk of chunks()) parts.push(chunk.slice());
     return seekIn(new Blob(parts));
   }
-  return { problems, chunks, randomAccess, sqliteWasm, demangler: () => linkDemangler(demanglerGlue, demanglerWasm) };
+  return { problems, chunks, randomAccess, sqliteWasm, demangler };
 }

@@ -1,7 +1,7 @@
 // Reads and diagnoses dropped files, off the page's thread. It answers one request.
 import { InputError } from '../../core/input-error.ts';
 import { sumBy } from '../../core/numbers.ts';
-import { analysisOf } from '../../diagnose/analysis.ts';
+import { analysisOf, labelOf } from '../../diagnose/analysis.ts';
 import { type Input, readInput } from '../../diagnose/analyze.ts';
 import { isNsysReport, NSYS_MAGIC_BYTES, nsysAdvice } from '../../profile/readers/nsys/report-file.ts';
 import { blobSource, bytesOf } from './blob-source.ts';
@@ -25,16 +25,19 @@ async function read(file: File, onRead: (bytes: number) => void): Promise<Input>
   return readInput(blobSource(file, onRead));
 }
 
-/** Two files of one kind are a before and an after, by their names or else their ages. Any others are joined. */
+/** Two files of one kind are a before and an after, by their names or else their ages. Ranks and any others are joined. */
 function sidesOf(files: readonly File[], inputs: readonly Input[]): number[][] {
   const [first, second] = inputs;
-  if (files.length !== 2 || first!.format !== second!.format) return [files.map((_, index) => index)];
-  const lateness = ({ name }: File): number => Number(/after|new/i.test(name)) - Number(/before|old|base/i.test(name));
+  const areRanks = first!.rank !== null && second?.rank != null && first!.rank !== second.rank;
+  if (files.length !== 2 || first!.format !== second!.format || areRanks) return [files.map((_, index) => index)];
+  const lateness = ({ name }: File): number =>
+    Number(/(?<![a-z])(after|new)(?![a-z])/i.test(name)) -
+    Number(/(?<![a-z])(before|old|baseline)(?![a-z])/i.test(name));
   const order = lateness(files[0]!) - lateness(files[1]!) || files[0]!.lastModified - files[1]!.lastModified;
   return order > 0 ? [[1], [0]] : [[0], [1]];
 }
 
-async function answer({ files, options }: Request): Promise<void> {
+async function answer({ files, options, joins }: Request): Promise<void> {
   const totalBytes = sumBy(files, ({ size }) => size);
   const inputs: Input[] = [];
   for (const [index, file] of files.entries()) {
@@ -45,8 +48,8 @@ async function answer({ files, options }: Request): Promise<void> {
   }
   reply({ progress: { task: 'Diagnosing', share: null } });
   const results = [];
-  for (const fileIndexes of sidesOf(files, inputs)) {
-    const label = fileIndexes.map((index) => files[index]!.name).join(' + ');
+  for (const fileIndexes of joins ? [[...files.keys()]] : sidesOf(files, inputs)) {
+    const label = labelOf(fileIndexes.map((index) => files[index]!.name));
     const chosen = fileIndexes.map((index) => inputs[index]!);
     results.push({ fileIndexes, analysis: await about(label, () => analysisOf(label, chosen, options, true)) });
   }

@@ -4,6 +4,8 @@ import type { DiagnoseOptions } from '../../diagnose/diagnose.ts';
 export interface Request {
   readonly files: readonly File[];
   readonly options: DiagnoseOptions;
+  /** Makes one analysis even of two files of a kind. */
+  readonly joins?: boolean;
 }
 
 export interface Progress {

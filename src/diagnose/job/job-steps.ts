@@ -1,0 +1,65 @@
+// The step of the average rank.
+import { addTo, rankedKeys } from '../../core/collections.ts';
+import { mean } from '../../core/numbers.ts';
+import type { Report, StepTimes } from '../report.ts';
+import { type Lateness, largest } from './lateness.ts';
+import type { RankSummary } from './rank-summary.ts';
+
+export function meanTimes(steps: readonly StepTimes[]): StepTimes {
+  const of = (part: keyof StepTimes): number => mean(steps.map((step) => step[part]));
+  return {
+    durationUs: of('durationUs'),
+    computeUs: of('computeUs'),
+    communicationUs: of('communicationUs'),
+    copyUs: of('copyUs'),
+    idleUs: of('idleUs'),
+  };
+}
+
+export function jobSteps(ranks: readonly RankSummary[], lateness: Lateness): Pick<Report, 'steps' | 'floors'> {
+  /** Null unless every rank has it. */
+  const across = (figure: (rank: RankSummary) => number | null | undefined, combine = mean): number | null => {
+    const values = ranks.flatMap((rank) => figure(rank) ?? []);
+    return values.length === ranks.length ? combine(values) : null;
+  };
+  const listed = <Key>(entries: (rank: RankSummary) => [Key, number][]): [Key, number][] => {
+    const totalsUs = new Map<Key, number>();
+    for (const [key, us] of ranks.flatMap(entries)) addTo(totalsUs, key, us / ranks.length);
+    return rankedKeys(totalsUs).map((key) => [key, totalsUs.get(key)!]);
+  };
+  const each = lateness.steps[0]!.map(({ name }, index) => ({
+    name,
+    ...meanTimes(lateness.steps.map((steps) => steps[index]!)),
+  }));
+  const times = meanTimes(each);
+  return {
+    steps: {
+      count: each.length,
+      meanUs: times.durationUs,
+      marked: ranks.every(({ steps }) => steps.marked),
+      unprofiledUs: across(({ steps }) => steps.unprofiledUs, largest),
+      mean: times,
+      each,
+      idleUsByHostActivity: listed(({ steps }) =>
+        steps.idleUsByHostActivity.map(({ activity, perStepUs }) => [activity, perStepUs]),
+      )
+        .slice(0, 3)
+        .map(([activity, perStepUs]) => ({ activity, perStepUs })),
+      stalledUs: across(({ steps }) => steps.stalledUs),
+      launchesPerStep: across(({ steps }) => steps.launchesPerStep),
+      graphLaunchesPerStep: across(({ steps }) => steps.graphLaunchesPerStep),
+      kernelUsByKind: listed(({ steps }) => steps.kernelUsByKind.map(({ kind, perStepUs }) => [kind, perStepUs])).map(
+        ([kind, perStepUs]) => ({ kind, perStepUs }),
+      ),
+      tflopPerSecond: across(({ steps }) => steps.tflopPerSecond),
+      modelFlopsUtilization: across(({ steps }) => steps.modelFlopsUtilization),
+      peakAllocatedBytes: across(({ steps }) => steps.peakAllocatedBytes, largest),
+      peakReservedBytes: across(({ steps }) => steps.peakReservedBytes, largest),
+    },
+    floors: {
+      coverage: across(({ floors }) => floors.coverage),
+      shareOfTime: across(({ floors }) => floors.shareOfTime),
+      advice: ranks[0]!.floors.advice,
+    },
+  };
+}

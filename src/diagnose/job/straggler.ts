@@ -1,0 +1,112 @@
+// Why a rank is late, from how its step differs from that of a typical rank.
+import { maxBy } from '../../core/collections.ts';
+import { duration, percent, ranksText } from '../../core/format.ts';
+import { mean, median, sumBy } from '../../core/numbers.ts';
+import type { Finding, StepTimes, Straggler } from '../report.ts';
+import type { Lateness } from './lateness.ts';
+import type { RankSummary } from './rank-summary.ts';
+
+export const STRAGGLER_FIX = 'balance-ranks';
+
+type Explanation = Pick<Straggler, 'cause' | 'reason'>;
+
+const ADVICE: Readonly<Record<Straggler['cause'], Pick<Finding, 'code' | 'catch'> & { verb: string }>> = {
+  'slow-gpu': {
+    verb: 'Check or replace the slow GPU of',
+    code: ['nvidia-smi -q -d CLOCK,PERFORMANCE,TEMPERATURE,POWER  # on that node, under load'],
+    catch: 'Another process on the card looks the same.',
+  },
+  'more-work': {
+    verb: 'Even out the work of',
+    code: [],
+    catch: 'Batches need equal tokens on each rank, experts an even load, and pipeline stages an even split.',
+  },
+  host: {
+    verb: 'Take the extra host time off',
+    code: [],
+    catch:
+      "Look at its data loading, logging, checkpoints and CPU affinity. The profiler's own cost may differ by rank.",
+  },
+  copies: {
+    verb: 'Speed up the copies of',
+    code: ['nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current --format=csv  # on that node'],
+    catch: 'The rank may also copy more, or from memory on another socket.',
+  },
+};
+
+function explainCompute(late: RankSummary, typical: RankSummary, extraUs: number): Explanation {
+  const ops = [...late.ops].map(([name, { us, launches }]) => {
+    const other = typical.ops.get(name);
+    return { name, us, extraUs: us - (other?.us ?? 0), isSameWork: other?.launches === launches };
+  });
+  const same = ops.filter(({ isSameWork }) => isSameWork);
+  const sameExtraUs = sumBy(same, (op) => op.extraUs);
+  const worst = maxBy(ops, (op) => op.extraUs);
+  // A slow card slows most of its kernels. Data that differs under one shape, as in attention or experts, slows a few.
+  const slowedUs = sumBy(same, (op) => (op.extraUs > 0.02 * op.us ? op.us : 0));
+  if (sameExtraUs > extraUs / 2 && slowedUs > 0.6 * sumBy(same, (op) => op.us)) {
+    const hasShapes = (late.floors.coverage ?? 0) > 0.5;
+    const card =
+      late.device.name === typical.device.name ? '' : `, on a ${late.device.name} instead of a ${typical.device.name}`;
+    const slower = percent(sameExtraUs / sumBy(same, (op) => op.us - op.extraUs));
+    return {
+      cause: 'slow-gpu',
+      reason: `the same kernels take ${slower} longer there${card}${hasShapes ? '' : '; without shapes, larger inputs would look the same'}`,
+    };
+  }
+  return {
+    cause: 'more-work',
+    reason: `its kernels take ${duration(extraUs)} more${worst ? `, most of all ${worst.name}` : ''}`,
+  };
+}
+
+function explainIdle(late: RankSummary, typical: RankSummary, extraUs: number): Explanation {
+  const usualUs = (name: string): number =>
+    typical.steps.idleUsByHostActivity.find(({ activity }) => activity === name)?.perStepUs ?? 0;
+  const waits = late.steps.idleUsByHostActivity.map(({ activity, perStepUs }) => ({
+    activity,
+    us: perStepUs - usualUs(activity),
+  }));
+  const worst = maxBy(waits, ({ us }) => us);
+  const where =
+    worst && worst.us > extraUs / 3 ? `, while its host is in ${worst.activity}` : ', spread over many launches';
+  return { cause: 'host', reason: `its GPU idles for ${duration(extraUs)} more${where}` };
+}
+
+export function stragglerOf(
+  ranks: readonly RankSummary[],
+  { stragglers, typical, steps, lateUs }: Lateness,
+): Straggler | null {
+  const [place] = stragglers;
+  if (place === undefined) return null;
+  const extraUs = (part: keyof StepTimes): number =>
+    median(steps[place]!.map((step, index) => step[part] - steps[typical]![index]![part]));
+  const part = maxBy(['computeUs', 'idleUs', 'copyUs'] as const, extraUs)!;
+  const explanation: Explanation =
+    part === 'copyUs'
+      ? { cause: 'copies', reason: `its copies take ${duration(extraUs(part))} more` }
+      : (part === 'idleUs' ? explainIdle : explainCompute)(ranks[place]!, ranks[typical]!, extraUs(part));
+  return { ranks: stragglers.map((each) => ranks[each]!.rank), lateUs: lateUs[place]!, ...explanation };
+}
+
+export function stragglerFinding({ ranks, lateUs, cause, reason }: Straggler, { stragglerWaitsUs }: Lateness): Finding {
+  const { verb, ...advice } = ADVICE[cause];
+  const expected = Math.min(lateUs, mean(stragglerWaitsUs));
+  const fewSteps = stragglerWaitsUs.length < 3 ? ' With under three steps, this may be chance.' : '';
+  return {
+    fix: STRAGGLER_FIX,
+    title: `${verb} ${ranksText(ranks)}`,
+    gpuSavingUs: null,
+    // Work that is shared out instead of removed slows the other ranks, which can take back half.
+    stepSavingUs: { low: expected / 2, expected, high: lateUs },
+    unprofiledStepSavingUs: null,
+    perSample: false,
+    evidence: `Rank ${ranks[0]} needs ${duration(lateUs)} a step more than a typical rank, and the others wait for it: ${reason}.${fewSteps}`,
+    ...advice,
+    ops: [],
+    kernels: [],
+    sources: [],
+    cappedBy: null,
+    overlaps: [],
+  };
+}

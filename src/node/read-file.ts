@@ -1,0 +1,16 @@
+import { statSync } from 'node:fs';
+import { holdsTrace, type Input, readInput } from '../diagnose/analyze.ts';
+import { aboutFile } from './file-errors.ts';
+import { fileSource } from './file-source.ts';
+import { needsExport } from './nsys-report.ts';
+
+/** `onShare` hears how much of the file has been read. */
+export const readFileInput = (path: string, onShare?: (share: number) => void): Promise<Input> =>
+  aboutFile(path, async () => readInput(await fileSource(path, onShare)));
+
+/** By its first bytes. A pipe can be read only once, so it is not looked at. */
+export const seemsTrace = (path: string): Promise<boolean> =>
+  aboutFile(
+    path,
+    async () => statSync(path).isFile() && (needsExport(path) || holdsTrace(await fileSource(path))),
+  ).catch(() => false);
