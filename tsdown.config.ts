@@ -1,7 +1,13 @@
 import { defineConfig } from 'tsdown';
 
 export default defineConfig({
-  entry: { cli: 'src/cli/main.ts', index: 'src/index.ts', gpu: 'src/gpu.ts', 'rank-worker': 'src/node/rank-worker.ts' },
+  entry: {
+    cli: 'src/cli/main.ts',
+    index: 'src/index.ts',
+    gpu: 'src/gpu.ts',
+    'scan-worker': 'src/node/scan-worker.ts',
+    'rank-worker': 'src/node/rank-worker.ts',
+  },
   platform: 'node',
   target: 'node20.19',
   fixedExtension: false,

@@ -8,5 +8,5 @@ const changedMs = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?
 
 if (changedMs('node_modules/.package-lock.json') < changedMs('package-lock.json') - 1000) {
   console.error('Installing dependencies...');
-  execSync('npm ci --include=dev --no-audit --no-fund --loglevel=error', { stdio: ['ignore', 2, 2] });
+  execSync('npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error', { stdio: ['ignore', 2, 2] });
 }

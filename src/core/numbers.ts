@@ -18,3 +18,10 @@ export function quantile(values: ArrayLike<number>, share: number): number {
 }
 
 export const median = (values: ArrayLike<number>): number => quantile(values, 0.5);
+
+/** Unlike Math.max, it takes any number of values. */
+export function largest(values: Iterable<number>): number {
+  let most = -Infinity;
+  for (const value of values) most = Math.max(most, value);
+  return most;
+}

@@ -1,5 +1,5 @@
 // The report on a trace: steps, kernels with their ops, and changes priced by replay.
-import { duration } from '../core/format.ts';
+import { duration, whole } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { Profile, Warning } from '../profile/profile.ts';
@@ -21,7 +21,7 @@ import { Trace } from './trace.ts';
 import { buildTracks, type Tracks } from './tracks.ts';
 import { transferTable } from './transfers.ts';
 import { diagnosisWarnings, replayWarnings } from './warnings.ts';
-import { buildWorkload } from './workload.ts';
+import { buildWorkload, eventsToReplay } from './workload.ts';
 
 export interface TimelineOptions {
   /** What a step takes without the profiler, to correct the savings for the profiler's load on the host. */
@@ -37,6 +37,13 @@ interface Setting {
   readonly joined: ((target: JoinTarget) => Evidence) | null;
   readonly onTracks?: (tracks: Tracks) => void;
 }
+
+/** Each takes about a kilobyte while it is replayed. */
+const MOST_REPLAYED_EVENTS = 750_000;
+const TOO_LONG: Warning = {
+  code: 'step-too-long',
+  message: `A step has over ${whole(MOST_REPLAYED_EVENTS)} GPU events, too many to replay, so no change is advised. Mark shorter steps, such as one micro-batch or token.`,
+};
 
 /** The profiler slows the host, not the kernels, so a wrong unit or another step's time shows. */
 function requirePlausibleStepTime({ unprofiledUs, mean }: Report['steps']): void {
@@ -67,7 +74,8 @@ export function diagnoseTimeline(
   let advice: Advice = { findings: [], combined: null, savingShares: new Map() };
   let caveats: Warning[] = [];
   let products: ProductRow[] = [];
-  if (steps.meanUs && !isMostlyStartUp(steps)) {
+  if (eventsToReplay(timeline) > MOST_REPLAYED_EVENTS) caveats = [TOO_LONG];
+  else if (steps.meanUs && !isMostlyStartUp(steps)) {
     const workload = buildWorkload(trace, timeline, groups, classOf);
     const computeCapability = sms && Number(sms.architecture.computeCapability);
     const replay = new Replay(workload);

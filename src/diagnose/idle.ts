@@ -37,6 +37,30 @@ function longGaps(trace: Trace, { rows, steps, durationUs }: Timeline): Gap[] {
   return gaps;
 }
 
+/** The shortest events go first, so a gap that has its cover is never looked at again. */
+function findCovers(trace: Trace, gaps: readonly Gap[]): void {
+  const { count, kind, startUs, durationUs } = trace.profile.hostEvents;
+  const rows: number[] = [];
+  for (let row = 0; row < count && gaps.length > 0; row++)
+    if (durationUs[row]! > LONG_GAP_US / 2 && kind[row] !== HostEventKind.frame) rows.push(row);
+  const skipTo = gaps.map((_, index) => index - 1);
+  const uncoveredFrom = (from: number): number => {
+    let index = from;
+    while (index >= 0 && gaps[index]!.cover !== NONE) index = skipTo[index]!;
+    for (let at = from; at > index; ) [skipTo[at], at] = [index, skipTo[at]!];
+    return index;
+  };
+  for (const row of rows.sort((a, b) => durationUs[a]! - durationUs[b]!)) {
+    const endUs = trace.hostEndUs(row);
+    let index = uncoveredFrom(lastIndexAtOrBefore(gaps.length, (at) => gaps[at]!.startUs, endUs));
+    for (; index >= 0 && gaps[index]!.endUs > startUs[row]!; index = uncoveredFrom(index - 1)) {
+      const gap = gaps[index]!;
+      if (Math.min(endUs, gap.endUs) - Math.max(startUs[row]!, gap.startUs) > (gap.endUs - gap.startUs) / 2)
+        gap.cover = row;
+    }
+  }
+}
+
 export function explainIdle(
   trace: Trace,
   timeline: Timeline,
@@ -44,21 +68,7 @@ export function explainIdle(
   if (timeline.steps.length === 0) return { idleUsByHostActivity: [], stalledUs: null };
   const all = longGaps(trace, timeline);
   const gaps = all.filter(({ hadWork }) => !hadWork);
-  const { count, kind, startUs, durationUs } = trace.profile.hostEvents;
-  for (let row = 0; row < count && gaps.length > 0; row++) {
-    if (!(durationUs[row]! > LONG_GAP_US / 2) || kind[row] === HostEventKind.frame) continue;
-    const endUs = trace.hostEndUs(row);
-    for (
-      let index = lastIndexAtOrBefore(gaps.length, (at) => gaps[at]!.startUs, endUs);
-      (gaps[index]?.endUs ?? -Infinity) > startUs[row]!;
-      index--
-    ) {
-      const gap = gaps[index]!;
-      const coversMost =
-        Math.min(endUs, gap.endUs) - Math.max(startUs[row]!, gap.startUs) > (gap.endUs - gap.startUs) / 2;
-      if (coversMost && durationUs[row]! < (durationUs[gap.cover] ?? Infinity)) gap.cover = row;
-    }
-  }
+  findCovers(trace, gaps);
   const usByActivity = new Map<string, number>();
   for (const { cover, startUs, endUs } of gaps) {
     const name = cover === NONE ? '' : trace.hostName(cover).replace(/^ProfilerStep#.*/, '');

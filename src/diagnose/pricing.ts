@@ -1,7 +1,7 @@
 // What a change wins: the difference between replays of the steps without and with it.
-import { groupBy } from '../core/collections.ts';
+import { addTo } from '../core/collections.ts';
 import { duration } from '../core/format.ts';
-import { sumBy } from '../core/numbers.ts';
+import { largest } from '../core/numbers.ts';
 import type { FixContext, Proposal } from './fixes/fix.ts';
 import { Change } from './replay/change.ts';
 import type { Replayed } from './replay/replay.ts';
@@ -22,18 +22,21 @@ const scaled = ({ low, expected, high }: Range, scale: number): Range => ({
 
 export class Pricing {
   readonly baseline: Replayed;
+  private readonly streamsUs = new Map<number, number>();
 
   constructor(private readonly context: FixContext) {
     this.baseline = context.replay.run();
+    for (const { stream, durationUs } of context.work) addTo(this.streamsUs, stream, durationUs);
   }
 
   /** No step gets shorter than the work left on its busiest stream. */
   private leastStepUs(change: Change, newTimeScale: number): number {
-    const { work, steps } = this.context;
-    const streamsUs = [...groupBy(work, ({ stream }) => stream).values()].map((queue) =>
-      sumBy(queue, (item) => (change.durationsUs.get(item) ?? item.durationUs / newTimeScale) * newTimeScale),
-    );
-    return Math.max(...streamsUs) / steps.length / change.workScale;
+    const { steps } = this.context;
+    const streamsUs = new Map(this.streamsUs);
+    change.durationsUs.forEach((us, { stream, durationUs }) => {
+      addTo(streamsUs, stream, us * newTimeScale - durationUs);
+    });
+    return largest(streamsUs.values()) / steps.length / change.workScale;
   }
 
   savings(change: Change, { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD }: Spreads): Savings {

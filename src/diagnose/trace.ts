@@ -14,7 +14,8 @@ const LIBRARY_FILE =
 const CONTROL_ESCAPES: Readonly<Record<string, string>> = { '\t': 't', '\n': 'n', '\r': 'r', '\b': 'b', '\f': 'f' };
 
 export class Trace {
-  private readonly traits = new Map<number, KernelTraits>();
+  /** By string; an array, since it is read several times for every event. */
+  private readonly traits: (KernelTraits | undefined)[];
   private readonly userLines = new Map<number, string | null>();
   private readonly backwardNames = new Map<number, boolean>();
   private forwardOps: Map<number, number> | undefined;
@@ -22,6 +23,7 @@ export class Trace {
   readonly framework: Framework;
 
   constructor(readonly profile: Profile) {
+    this.traits = profile.strings.map(() => undefined);
     const isPyTorch =
       profile.format === 'pytorch' || profile.strings.some((text) => /^aten::|\bat::native::/.test(text));
     this.framework = profile.format === 'xla' ? 'xla' : isPyTorch ? 'pytorch' : 'cuda';
@@ -50,7 +52,9 @@ export class Trace {
   }
 
   traitsOf(row: number): KernelTraits {
-    return getOrCreate(this.traits, this.profile.gpuEvents.name[row]!, () => kernelTraits(this.gpuName(row)));
+    const name = this.profile.gpuEvents.name[row]!;
+    this.traits[name] ??= kernelTraits(this.gpuName(row));
+    return this.traits[name];
   }
 
   isCommunication(row: number): boolean {

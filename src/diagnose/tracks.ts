@@ -36,6 +36,7 @@ export const FULL_EFFICIENCY = 1000;
 const MOST_HOST_EVENTS = 2_000_000;
 const MOST_DEPTH = 12;
 const MOST_THREADS = 16;
+const MOST_STREAMS = 48;
 
 type Spans = TableBuilder<typeof SPAN_COLUMNS>;
 const newSpans = (): Spans => new TableBuilder(SPAN_COLUMNS);
@@ -139,7 +140,11 @@ export function buildTracks(
     const kernel = kernelOf(row);
     const name = named(kernels[kernel]?.shortName ?? trace.gpuName(row));
     add(
-      getOrCreate(streams, gpuEvents.stream[row]!, newSpans),
+      getOrCreate(
+        streams,
+        streams.size < MOST_STREAMS || streams.has(gpuEvents.stream[row]!) ? gpuEvents.stream[row]! : Infinity,
+        newSpans,
+      ),
       gpuEvents.startUs[row]!,
       timeline.durationUs[row]!,
       name,
@@ -175,7 +180,7 @@ export function buildTracks(
     lane('steps', 'steps', steps),
     ...[...streams]
       .sort(([a], [b]) => a - b)
-      .map(([id, spans]) => lane('stream', id === NONE ? 'stream' : `stream ${id}`, spans)),
+      .map(([id, spans]) => lane('stream', id === NONE || id === Infinity ? 'other streams' : `stream ${id}`, spans)),
     ...[...threads.values()]
       .filter((levels) => !quietest.includes(levels))
       .flatMap((levels, index) =>

@@ -67,7 +67,7 @@ export interface Workload {
 }
 
 // Steps repeat, so this many events tell as much as a whole long trace, in bounded time and memory.
-const ENOUGH_EVENTS = 10_000;
+const ENOUGH_EVENTS = 8000;
 const KINDS = {
   [GpuEventKind.kernel]: 'kernel',
   [GpuEventKind.copy]: 'copy',
@@ -104,13 +104,15 @@ export const spanOf = (trace: Trace, row: number): Span => ({
 });
 
 /** The last steps, since the first are the likeliest to hold warm-up. */
-function firstSampledStep({ rows, stepOfRow, steps }: Timeline): number {
+function sampledSteps({ rows, stepOfRow, steps }: Timeline): { first: number; total: number } {
   const events = steps.map(() => 0);
   for (const row of rows) if (stepOfRow[row] !== NONE) events[stepOfRow[row]!]!++;
-  let first = steps.length;
-  for (let total = 0; first > 0 && total < ENOUGH_EVENTS; ) total += events[--first]!;
-  return first;
+  let [first, total] = [steps.length, 0];
+  while (first > 0 && total < ENOUGH_EVENTS) total += events[--first]!;
+  return { first, total };
 }
+
+export const eventsToReplay = (timeline: Timeline): number => sampledSteps(timeline).total;
 
 /** An event with no recorded launch keeps its place behind the one that ran before it. */
 function inLaunchOrder(trace: Trace, rowsByStart: readonly number[]): number[] {
@@ -157,7 +159,7 @@ export function buildWorkload(
   classOf: (op: number) => OpClass | undefined,
 ): Workload {
   const { gpuEvents, hostEvents } = trace.profile;
-  const firstStep = firstSampledStep(timeline);
+  const firstStep = sampledSteps(timeline).first;
   const steps = timeline.steps.slice(firstStep);
   const ops = new Map<number, OpRun>();
   const calls = new Map<number, HostCall>();

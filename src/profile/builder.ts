@@ -1,5 +1,7 @@
 // Collects a reader's events in file order, then links them into a Profile.
+import { getOrCreate } from '../core/collections.ts';
 import { counted } from '../core/format.ts';
+import { InputError } from '../core/input-error.ts';
 import { linkEvents, nestHostEvents } from './link.ts';
 import {
   type Collective,
@@ -14,16 +16,28 @@ import {
 import { StringTable } from './string-table.ts';
 import { TableBuilder } from './table.ts';
 
-/** Values that many events share, stored once. */
+/** A node for each start of a key. */
+type Trie = Map<number | string | null, Trie | number>;
+
+const newTrie = (): Trie => new Map();
+
+const MOST_POOLED = 1_000_000;
+
+/** Values that many events share, stored once. A key is looked up part by part, which is faster than joining it. */
 class Pool<Value> {
   readonly values: Value[] = [];
-  private readonly indexes = new Map<string, number>();
+  private readonly root: Trie = new Map();
 
-  indexOf(key: string, create: () => Value): number {
-    let index = this.indexes.get(key);
+  /** All keys of one pool have as many parts. */
+  indexOf(key: readonly (number | string | null)[], create: () => Value): number {
+    let node = this.root;
+    for (let part = 0; part < key.length - 1; part++) node = getOrCreate(node, key[part]!, newTrie) as Trie;
+    let index = node.get(key[key.length - 1]!) as number | undefined;
     if (index === undefined) {
+      if (this.values.length === MOST_POOLED)
+        throw new InputError(`it has over ${MOST_POOLED / 1e6} million different shapes or launches`);
       index = this.values.push(create()) - 1;
-      this.indexes.set(key, index);
+      node.set(key[key.length - 1]!, index);
     }
     return index;
   }

@@ -6,6 +6,8 @@ type HostEvents = Profile['hostEvents'];
 
 // Older traces round to whole microseconds, so a child can seem to outlast its parent by one.
 const ROUNDING_US = 1.001;
+/** Events whose ends were lost can nest without end. Beyond this depth an event starts afresh, with no parent. */
+const MOST_DEPTH = { op: 100, frame: 250 };
 
 function rowsByThread({ count, thread, startUs, durationUs, kind }: HostEvents): number[][] {
   const threads: number[][] = [];
@@ -23,6 +25,12 @@ function rowsByThread({ count, thread, startUs, durationUs, kind }: HostEvents):
 /** Frames nest apart from ops: an annotation opens inside one frame and closes in another. */
 export function nestHostEvents(events: HostEvents): void {
   const { kind, startUs, durationUs, parent, frame } = events;
+  const depths = new Uint8Array(events.count);
+  const nest = (row: number, around: number, mostDepth: number): void => {
+    if (around === NONE || depths[around]! >= mostDepth) return;
+    parent[row] = around;
+    depths[row] = depths[around]! + 1;
+  };
   const innermostAround = (row: number, open: number): number => {
     const start = startUs[row]!;
     const end = start + durationUs[row]!;
@@ -37,11 +45,11 @@ export function nestHostEvents(events: HostEvents): void {
     let openFrame = NONE;
     for (const row of rows) {
       if (kind[row] === HostEventKind.frame) {
-        parent[row] = innermostAround(row, openFrame);
+        nest(row, innermostAround(row, openFrame), MOST_DEPTH.frame);
         openFrame = row;
         continue;
       }
-      parent[row] = innermostAround(row, openOp);
+      nest(row, innermostAround(row, openOp), MOST_DEPTH.op + Number(kind[row] === HostEventKind.apiCall));
       if (kind[row] === HostEventKind.apiCall) continue;
       if (frame[row] === NONE) frame[row] = innermostAround(row, openFrame);
       openOp = row;

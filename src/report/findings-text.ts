@@ -75,7 +75,8 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
   ];
 }
 
-export function nothingToChange({ device, floors, steps, kernels }: Report): string {
+export function nothingToChange({ device, floors, steps, kernels, warnings }: Report): string {
+  if (warnings.some(({ code }) => code === 'step-too-long')) return 'No change was looked for; see the notes.';
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
     return 'The counters show no fault. Each kernel below has its limit and its next experiment.';
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;

@@ -4,6 +4,7 @@ import { sumBy } from '../../core/numbers.ts';
 import { Change } from '../replay/change.ts';
 import type { HostNode } from '../replay/dependencies.ts';
 import type { Replayed } from '../replay/replay.ts';
+import { lastIndexAtOrBefore } from '../timeline.ts';
 import { gpuUsOf, type HostCall } from '../workload.ts';
 import type { Fix, FixContext } from './fix.ts';
 import { graphRecipe } from './graph-recipe.ts';
@@ -64,7 +65,8 @@ function splitsPerStep(runs: readonly HostCall[][], { replay, steps }: FixContex
   const splits = runs.slice(1).filter((run, index) => {
     const [last, next] = [runs[index]!.at(-1)!, run[0]!];
     return (
-      last.launched[0]!.step === next.launched[0]!.step && waitsUs.some((us) => us > last.startUs && us < next.startUs)
+      last.launched[0]!.step === next.launched[0]!.step &&
+      waitsUs[1 + lastIndexAtOrBefore(waitsUs.length, (at) => waitsUs[at]!, last.startUs)]! < next.startUs
     );
   });
   return Math.round(splits.length / steps.length);

@@ -13,20 +13,19 @@ const HIDEABLE_SHARE = 0.5;
 
 /** How much of each collective's time has no compute kernel beside it. */
 function exposedTimes(collectives: readonly GpuWork[], compute: readonly GpuWork[]): number[] {
-  const sorted = compute.toSorted((a, b) => a.startUs - b.startUs);
-  return collectives.map(({ startUs, endUs, durationUs }) => {
-    let [coveredUs, untilUs] = [0, startUs];
-    const first = Math.max(
-      0,
-      lastIndexAtOrBefore(sorted.length, (index) => sorted[index]!.startUs, startUs),
-    );
-    for (let index = first; index < sorted.length && sorted[index]!.startUs < endUs; index++) {
-      const toUs = Math.min(endUs, sorted[index]!.endUs);
-      coveredUs += Math.max(0, toUs - Math.max(untilUs, sorted[index]!.startUs));
-      untilUs = Math.max(untilUs, toUs);
-    }
-    return durationUs - coveredUs;
-  });
+  const stretches: { startUs: number; endUs: number; earlierUs: number }[] = [];
+  for (const { startUs, endUs } of compute.toSorted((a, b) => a.startUs - b.startUs)) {
+    const last = stretches.at(-1);
+    if (last && startUs <= last.endUs) last.endUs = Math.max(last.endUs, endUs);
+    else stretches.push({ startUs, endUs, earlierUs: last ? last.earlierUs + last.endUs - last.startUs : 0 });
+  }
+  const computedByUs = (timeUs: number): number => {
+    const stretch = stretches[lastIndexAtOrBefore(stretches.length, (index) => stretches[index]!.startUs, timeUs)];
+    return stretch ? stretch.earlierUs + Math.min(timeUs, stretch.endUs) - stretch.startUs : 0;
+  };
+  return collectives.map(({ startUs, endUs, durationUs }) =>
+    Math.max(0, durationUs - (computedByUs(endUs) - computedByUs(startUs))),
+  );
 }
 
 function adviceFor({ name, op }: GpuWork, workload: Workload): string[] {

@@ -1,8 +1,8 @@
 // The step of the average rank.
 import { addTo, rankedKeys } from '../../core/collections.ts';
-import { mean } from '../../core/numbers.ts';
+import { largest, mean } from '../../core/numbers.ts';
 import type { Report, StepTimes } from '../report.ts';
-import { type Lateness, largest } from './lateness.ts';
+import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
 
 export function meanTimes(steps: readonly StepTimes[]): StepTimes {

@@ -1,7 +1,7 @@
 // Which ranks keep the others waiting. Ranks leave a collective together, so whoever spends longest outside
 // collectives is last to arrive. That needs no common clock.
 import { maxBy } from '../../core/collections.ts';
-import { mean, median } from '../../core/numbers.ts';
+import { largest, mean, median } from '../../core/numbers.ts';
 import type { StepTimes } from '../report.ts';
 import type { RankSummary } from './rank-summary.ts';
 
@@ -23,7 +23,6 @@ export interface Lateness {
   readonly stragglerWaitsUs: readonly number[];
 }
 
-export const largest = (values: readonly number[]): number => values.reduce((a, b) => Math.max(a, b), -Infinity);
 /** Of an even number the lower, so that of two ranks the faster is the norm. */
 const lowMedian = (values: readonly number[]): number => values.toSorted((a, b) => a - b)[(values.length - 1) >> 1]!;
 const ownUsOf = ({ durationUs, communicationUs }: StepTimes): number => durationUs - communicationUs;

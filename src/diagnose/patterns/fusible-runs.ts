@@ -1,5 +1,5 @@
 // Runs of memory-bound ops between the matrix kernels, and the traffic that a compiler's fusion would leave of each.
-import { addTo } from '../../core/collections.ts';
+import { addTo, getOrCreate } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import { ELEMENT_BYTES, elementCount, storedBytes, type Tensor } from '../../model/ops/tensor.ts';
 import { isBackward, isInOptimizer, type OpRun } from '../workload.ts';
@@ -52,33 +52,32 @@ export function fusedTraffic(run: readonly OpRun[]): FusedTraffic {
   const isMajor = (tensor: Tensor): boolean => storedBytes(tensor) >= MINOR_SHARE * largest;
   const keyOf = (tensor: Tensor): string => `${storedBytes(tensor)} ${tensor.type}`;
   // What was widened only for the arithmetic is read in its narrow form.
+  const narrowest = new Map<number, number>();
+  for (const tensor of tensors)
+    if (ELEMENT_BYTES[tensor.type] > 1 && isMajor(tensor))
+      narrowest.set(
+        elementCount(tensor),
+        Math.min(storedBytes(tensor), narrowest.get(elementCount(tensor)) ?? Infinity),
+      );
   const narrowBytes = (tensor: Tensor): number =>
-    Math.min(
-      ...tensors
-        .filter(
-          (other) => ELEMENT_BYTES[other.type] > 1 && elementCount(other) === elementCount(tensor) && isMajor(other),
-        )
-        .map(storedBytes),
-      storedBytes(tensor),
-    );
+    Math.min(storedBytes(tensor), narrowest.get(elementCount(tensor)) ?? Infinity);
 
-  const unread: Tensor[] = [];
+  const unread = new Map<string, Tensor[]>();
   const seen = new Set<string>();
   const doubts = new Map<string, number>();
   let bytes = 0;
   for (const { reads, writes } of costs) {
     for (const tensor of reads.filter(isMajor)) {
       const key = keyOf(tensor);
-      const producer = unread.findLastIndex((result) => keyOf(result) === key);
-      if (producer >= 0) unread.splice(producer, 1);
-      else if (!seen.has(key)) bytes += storedBytes(tensor);
+      if (unread.get(key)?.pop()) continue;
+      if (!seen.has(key)) bytes += storedBytes(tensor);
       else {
         bytes += narrowBytes(tensor) * (doubts.has(key) ? NEW_OPERAND_SHARE : 1);
         addTo(doubts, key, 1);
       }
     }
     for (const tensor of [...reads, ...writes]) seen.add(keyOf(tensor));
-    unread.push(...writes.filter(isMajor));
+    for (const tensor of writes.filter(isMajor)) getOrCreate(unread, keyOf(tensor), () => []).push(tensor);
   }
 
   // A batch norm needs its statistics over the whole batch before it can write anything.
@@ -87,7 +86,10 @@ export function fusedTraffic(run: readonly OpRun[]): FusedTraffic {
       cost && name.includes('batch_norm') && !call.inputs.some(({ value }) => value === 'False'),
   );
   return {
-    bytes: bytes + sumBy(unread, storedBytes) + sumBy(twoPass, ({ cost }) => sumBy(cost!.reads, storedBytes)),
+    bytes:
+      bytes +
+      sumBy([...unread.values()].flat(), storedBytes) +
+      sumBy(twoPass, ({ cost }) => sumBy(cost!.reads, storedBytes)),
     kernels: new Set(tensors.filter(isMajor).map(elementCount)).size + 3 * twoPass.length,
   };
 }

@@ -33,6 +33,7 @@ const LONGEST_LAUNCH_DELAY_US = 50;
 // The driver blocks a launch once about a thousand are queued.
 const FULL_QUEUE = { events: 200, callUs: 50 };
 const CLOCK_SLACK_US = 1;
+const RECENT_STREAMS = 32;
 
 const lastEndedBy = (queue: readonly GpuWork[], timeUs: number): number =>
   lastIndexAtOrBefore(queue.length, (index) => queue[index]!.endUs, timeUs + CLOCK_SLACK_US);
@@ -46,14 +47,16 @@ export const isBlockingCopy = ({ name, launched }: HostCall): boolean =>
 
 class Streams {
   private readonly queues = new Map<number, GpuWork[]>();
+  /** Those that others may wait for, the last used first. */
+  private readonly recent: GpuWork[][] = [];
 
   /** On each stream, the last event so far that had ended by then. */
   endedBy(timeUs: number): GpuWork[] {
-    return [...this.queues.values()].flatMap((queue) => queue[lastEndedBy(queue, timeUs)] ?? []);
+    return this.recent.flatMap((queue) => queue[lastEndedBy(queue, timeUs)] ?? []);
   }
 
   pendingAt(timeUs: number): number {
-    return [...this.queues.values()].reduce((count, queue) => count + queue.length - 1 - lastEndedBy(queue, timeUs), 0);
+    return this.recent.reduce((count, queue) => count + queue.length - 1 - lastEndedBy(queue, timeUs), 0);
   }
 
   add(work: GpuWork): GpuNode {
@@ -68,6 +71,11 @@ class Streams {
         ),
       );
     queue.push(work);
+    if (this.recent[0] !== queue) {
+      const place = this.recent.indexOf(queue);
+      this.recent.splice(place < 0 ? RECENT_STREAMS - 1 : place, 1);
+      this.recent.unshift(queue);
+    }
 
     const pauseUs = follows.length > 0 ? startUs - latestEndUs(follows) : Infinity;
     const sinceCallUs = startUs - (call?.startUs ?? startUs);

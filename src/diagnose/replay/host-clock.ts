@@ -1,29 +1,52 @@
 // How long a stretch of the host's recorded time takes once parts of it are cut.
 import type { HostCut } from './change.ts';
 
+/** The replayed host's time. */
 export class HostClock {
+  nowUs = 0;
+  /** The part of that outside waits. */
+  workedUs = 0;
   private readonly cuts: HostCut[];
   private next = 0;
-  private active: HostCut[] = [];
+  private readonly active: HostCut[] = [];
 
-  constructor(cuts: readonly HostCut[]) {
+  constructor(
+    cuts: readonly HostCut[],
+    private recordedUs: number,
+    private readonly scale: number,
+  ) {
     this.cuts = cuts.toSorted((a, b) => a.startUs - b.startUs);
   }
 
-  /** Stretches must be asked for in time order. Where cuts overlap, the deepest holds. */
-  elapsedUs(fromUs: number, toUs: number): number {
+  /** Does the host's work up to a recorded time. */
+  advanceTo(recordedUs: number): void {
+    const elapsedUs = this.scale * this.elapsedUs(this.recordedUs, recordedUs);
+    this.nowUs += elapsedUs;
+    this.workedUs += elapsedUs;
+    this.skipTo(recordedUs);
+  }
+
+  skipTo(recordedUs: number): void {
+    this.recordedUs = Math.max(this.recordedUs, recordedUs);
+  }
+
+  /** Where cuts overlap, the deepest holds. */
+  private elapsedUs(fromUs: number, toUs: number): number {
     let elapsedUs = 0;
     for (let nowUs = fromUs; nowUs < toUs; ) {
       while (this.next < this.cuts.length && this.cuts[this.next]!.startUs <= nowUs)
         this.active.push(this.cuts[this.next++]!);
-      if (this.active.length > 0) this.active = this.active.filter(({ endUs }) => endUs > nowUs);
-      let untilUs = Math.min(toUs, this.cuts[this.next]?.startUs ?? Infinity);
-      let keptShare = this.active.length > 0 ? Infinity : 1;
-      for (const cut of this.active) {
-        untilUs = Math.min(untilUs, cut.endUs);
-        keptShare = Math.min(keptShare, cut.keptShare);
+      let untilUs = this.next < this.cuts.length ? Math.min(toUs, this.cuts[this.next]!.startUs) : toUs;
+      let keptShare = Infinity;
+      for (let index = this.active.length - 1; index >= 0; index--) {
+        const cut = this.active[index]!;
+        if (cut.endUs <= nowUs) this.active.splice(index, 1);
+        else {
+          untilUs = Math.min(untilUs, cut.endUs);
+          keptShare = Math.min(keptShare, cut.keptShare);
+        }
       }
-      elapsedUs += (untilUs - nowUs) * keptShare;
+      elapsedUs += (untilUs - nowUs) * (this.active.length > 0 ? keptShare : 1);
       nowUs = untilUs;
     }
     return elapsedUs;

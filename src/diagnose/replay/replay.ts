@@ -1,6 +1,6 @@
 // Runs the recorded steps again with a change made: the host issues calls in order, each stream runs its queue,
 // and a blocking call waits for the GPU. docs/savings.md gives the model and its limits.
-import type { HostCall, Workload } from '../workload.ts';
+import type { GpuWork, HostCall, Workload } from '../workload.ts';
 import { Change, type HostCut } from './change.ts';
 import { type HostNode, inferDependencies } from './dependencies.ts';
 import { HostClock } from './host-clock.ts';
@@ -29,13 +29,21 @@ export interface Replayed {
   readonly endsUs: Float64Array;
 }
 
+function flagsOf(work: ReadonlySet<GpuWork>, count: number): Uint8Array {
+  const flags = new Uint8Array(count);
+  for (const { index } of work) flags[index] = 1;
+  return flags;
+}
+
 export class Replay {
   readonly nodes: readonly HostNode[];
   /** Left out of every replay. */
   readonly stallsUs: ReadonlyMap<HostCall, number>;
   private readonly stallCuts: readonly HostCut[];
+  private readonly recordedDurationsUs: Float64Array;
 
   constructor(private readonly workload: Workload) {
+    this.recordedDurationsUs = new Float64Array(workload.work.map(({ durationUs }) => durationUs));
     this.nodes = inferDependencies(workload);
     this.stallsUs = warmUpStalls(this.nodes, workload);
     this.stallCuts = [...this.stallsUs].map(([{ startUs }, us]) => ({ startUs, endUs: startUs + us, keptShare: 0 }));
@@ -43,52 +51,57 @@ export class Replay {
 
   run(change = new Change(), { newTimeScale = 1, hostScale = 1 }: ReplayOptions = {}): Replayed {
     const { steps, work } = this.workload;
-    const clock = new HostClock([...change.hostCuts, ...this.stallCuts]);
-    const endsUs = new Float64Array(work.length);
-    let recordedUs = steps[0]!.hostStartUs;
+    const host = new HostClock([...change.hostCuts, ...this.stallCuts], steps[0]!.hostStartUs, hostScale);
     // The GPU may still be busy with earlier work when the host begins.
-    const backlogUs = steps[0]!.startUs - recordedUs;
-    let [nowUs, hostUs, gpuUs, gpuEndUs] = [0, 0, 0, 0];
-    const advanceTo = (untilUs: number): void => {
-      const elapsedUs = hostScale * clock.elapsedUs(recordedUs, untilUs);
-      nowUs += elapsedUs;
-      hostUs += elapsedUs;
-      recordedUs = Math.max(recordedUs, untilUs);
-    };
+    const backlogUs = steps[0]!.startUs - steps[0]!.hostStartUs;
+    const endsUs = new Float64Array(work.length);
+    // Arrays by index, since this loop runs some fifty times over every launch.
+    const durationsUs = this.recordedDurationsUs.slice();
+    change.durationsUs.forEach((us, { index }) => {
+      durationsUs[index] = us * newTimeScale;
+    });
+    const [merged, graphed] = [flagsOf(change.merged, work.length), flagsOf(change.graphed, work.length)];
+    let gpuUs = 0;
+    let gpuEndUs = 0;
 
     for (const { call, launches, awaits, awaitsBacklog, tailUs } of this.nodes) {
-      if (call) advanceTo(call.startUs);
-      const stallUs = call && this.stallsUs.get(call);
-      for (const { work: item, follows, gapUs, latencyUs } of launches) {
+      if (call) host.advanceTo(call.startUs);
+      const stallUs = call && this.stallsUs.size > 0 && this.stallsUs.get(call);
+      for (const {
+        work: { index },
+        follows,
+        gapUs,
+        latencyUs,
+      } of launches) {
         let readyUs = backlogUs;
         for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
-        const newUs = change.durationsUs.get(item);
-        const durationUs = newUs === undefined ? item.durationUs : newUs * newTimeScale;
-        if (!change.merged.has(item)) {
-          const inGraph = change.graphed.has(item);
-          readyUs += inGraph ? Math.min(gapUs, GRAPH_GAP_US) : gapUs;
+        const durationUs = durationsUs[index]!;
+        if (!merged[index]) {
+          readyUs += graphed[index] ? Math.min(gapUs, GRAPH_GAP_US) : gapUs;
           const steadyLatencyUs = stallUs ? Math.max(0, latencyUs - stallUs) : latencyUs;
-          if (call) readyUs = Math.max(readyUs, nowUs + (inGraph ? 0 : steadyLatencyUs * hostScale));
-        } else if (durationUs > 0) readyUs = Math.max(readyUs, nowUs);
-        endsUs[item.index] = readyUs + durationUs;
+          if (call) readyUs = Math.max(readyUs, host.nowUs + (graphed[index] ? 0 : steadyLatencyUs * hostScale));
+        } else if (durationUs > 0) readyUs = Math.max(readyUs, host.nowUs);
+        endsUs[index] = readyUs + durationUs;
         gpuUs += durationUs;
         gpuEndUs = Math.max(gpuEndUs, readyUs + durationUs);
       }
       if (!call) continue;
       if (!awaits) {
-        advanceTo(call.endUs);
+        host.advanceTo(call.endUs);
         continue;
       }
-      recordedUs = Math.max(recordedUs, call.endUs);
-      let doneUs = awaitsBacklog ? Math.max(nowUs, backlogUs) : nowUs;
+      host.skipTo(call.endUs);
+      let doneUs = awaitsBacklog ? Math.max(host.nowUs, backlogUs) : host.nowUs;
       for (const item of awaits) doneUs = Math.max(doneUs, endsUs[item.index]!);
-      nowUs = change.unblocked.has(call) ? nowUs + ENQUEUE_US : Math.max(nowUs, doneUs + tailUs * hostScale);
+      host.nowUs = change.unblocked.has(call)
+        ? host.nowUs + ENQUEUE_US
+        : Math.max(host.nowUs, doneUs + tailUs * hostScale);
     }
-    advanceTo(steps.at(-1)!.hostEndUs);
+    host.advanceTo(steps.at(-1)!.hostEndUs);
     // A head start hides the host's time only for a while, so no step is shorter than that.
-    const totalUs = Math.max(Math.max(nowUs, gpuEndUs) - backlogUs, hostUs);
+    const totalUs = Math.max(Math.max(host.nowUs, gpuEndUs) - backlogUs, host.workedUs);
     const stepsDone = steps.length * change.workScale;
-    return { stepUs: totalUs / stepsDone, gpuUs: gpuUs / stepsDone, hostUs: hostUs / stepsDone, endsUs };
+    return { stepUs: totalUs / stepsDone, gpuUs: gpuUs / stepsDone, hostUs: host.workedUs / stepsDone, endsUs };
   }
 
   /** The factor on host time at which a step takes this long, as near as host time alone can bring it. */

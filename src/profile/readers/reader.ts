@@ -1,5 +1,7 @@
 import type { Demangler } from '../demangler.ts';
 import type { Profile } from '../profile.ts';
+import type { EventFields } from './chrome/fields.ts';
+import type { ScanSummary } from './chrome/scanner.ts';
 
 export const NOT_A_PROFILE =
   'it is not a PyTorch, JAX or TensorFlow trace, an Nsight Compute or Nsight Systems export, a ptxas or cuobjdump log, or a saved report';
@@ -9,6 +11,10 @@ export interface RandomAccess {
   /** Returns how many bytes there were to read. */
   read(into: Uint8Array, offset: number): number;
   close(): void;
+}
+
+export interface Scanned extends Pick<Profile, 'warnings'> {
+  readonly summary: ScanSummary;
 }
 
 /** A file's content, already decompressed, with what else a reader needs from the platform. */
@@ -21,6 +27,8 @@ export interface ByteSource {
   demangler(): Promise<Demangler>;
   /** SQLite's WebAssembly, where the library cannot load it from beside its own code. */
   readonly sqliteWasm?: Uint8Array;
+  /** Reads a Chrome trace from its start in another thread, where the platform finds that worth it. */
+  readonly scanTrace?: (onEvent: (fields: EventFields) => void) => Promise<Scanned>;
 }
 
 /** Takes chunks cut anywhere. Damage becomes warnings; an InputError means that nothing could be used. */

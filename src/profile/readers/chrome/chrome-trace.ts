@@ -2,23 +2,21 @@
 import { InputError } from '../../../core/input-error.ts';
 import { ProfileBuilder } from '../../builder.ts';
 import type { Profile } from '../../profile.ts';
-import type { Format, Reader } from '../reader.ts';
-import { Field } from './fields.ts';
+import type { ByteSource, Format, Reader } from '../reader.ts';
+import { type EventFields, Field } from './fields.ts';
 import { KinetoEvents } from './kineto.ts';
 import { readKinetoHeader } from './kineto-header.ts';
-import { TraceScanner } from './scanner.ts';
+import { type ScanSummary, TraceScanner } from './scanner.ts';
 import { XlaEvents } from './xla.ts';
 
-function createReader(): Reader {
+function createReader({ scanTrace }: ByteSource): Reader {
   const builder = new ProfileBuilder();
   const kineto = new KinetoEvents(builder);
   const xla = new XlaEvents(builder);
-  const scanner = new TraceScanner((fields) =>
-    (fields.has(Field.category) || kineto.recognised ? kineto : xla).add(fields),
-  );
+  const add = (fields: EventFields): void =>
+    (fields.has(Field.category) || kineto.recognised ? kineto : xla).add(fields);
 
-  function finish(): Profile {
-    const { surroundingText, events, lostEvents, cutShort } = scanner.finish();
+  function finish({ surroundingText, events, lostEvents, cutShort }: ScanSummary): Profile {
     if (events === 0)
       throw new InputError(cutShort ? 'it ends before its first whole event' : 'it holds no trace events');
     if (!kineto.recognised && !xla.recognised && !/"(deviceProperties|schemaVersion)"/.test(surroundingText))
@@ -36,7 +34,19 @@ function createReader(): Reader {
     return builder.finish(readKinetoHeader(surroundingText, callsHip));
   }
 
-  return { push: (chunk) => scanner.push(chunk), finish };
+  if (!scanTrace) {
+    const scanner = new TraceScanner(add);
+    return { push: (chunk) => scanner.push(chunk), finish: () => finish(scanner.finish()) };
+  }
+  return {
+    seeks: true,
+    push() {},
+    async finish() {
+      const { summary, warnings } = await scanTrace(add);
+      for (const { code, message } of warnings) builder.warn(code, message);
+      return finish(summary);
+    },
+  };
 }
 
 export const chromeTrace: Format = {

@@ -50,6 +50,8 @@ type FieldName = keyof typeof EVENT_KEYS | keyof typeof ARGUMENT_KEYS;
 const FIELD_NAMES = [...Object.keys(EVENT_KEYS), ...Object.keys(ARGUMENT_KEYS)];
 export const Field = Object.fromEntries(FIELD_NAMES.map((name, index) => [name, index])) as Record<FieldName, number>;
 
+export const MOST_SAVED_INTEGERS = 3 * FIELD_NAMES.length + 1;
+
 export const fieldsByKey = (keys: Partial<Record<FieldName, readonly string[]>>): Map<string, number> =>
   new Map(Object.entries(keys).flatMap(([name, spellings]) => spellings.map((key) => [key, Field[name as FieldName]])));
 
@@ -71,10 +73,14 @@ export const PHASE_METADATA = 0x4d; // M
 export const PHASE_INSTANT = 0x69; // i
 const DIGIT_0 = 0x30;
 const DOT = 0x2e;
+/** No time, size or id passes 64 bits, and sums of larger ones would overflow. */
+const LARGEST = 2 ** 64;
 const isDigit = (byte: number): boolean => byte >= DIGIT_0 && byte <= DIGIT_0 + 9;
 
 export class EventFields {
   bytes: Uint8Array = new Uint8Array(0);
+  /** The same bytes, to be read four at a time. */
+  words: DataView = new DataView(this.bytes.buffer);
   private readonly starts = new Int32Array(FIELD_NAMES.length);
   private readonly ends = new Int32Array(FIELD_NAMES.length);
   /** Stamping each field with its event's serial number saves clearing them all for every event. */
@@ -82,6 +88,7 @@ export class EventFields {
   private serial = 0;
 
   clear(bytes: Uint8Array): void {
+    if (bytes !== this.bytes) this.words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     this.bytes = bytes;
     this.serial++;
   }
@@ -91,6 +98,26 @@ export class EventFields {
     this.starts[field] = start;
     this.ends[field] = end;
     this.stamps[field] = this.serial;
+  }
+
+  /** Writes where its values lie, for another thread, and returns the place after that.  Flow events, which nothing reads, are left out. */
+  save(places: Int32Array, at: number): number {
+    const phase = this.firstByte(Field.phase);
+    if (phase !== PHASE_SPAN && phase !== PHASE_INSTANT && phase !== PHASE_METADATA) return at;
+    for (let field = 0; field < FIELD_NAMES.length; field++) {
+      if (!this.has(field)) continue;
+      places[at++] = field;
+      places[at++] = this.starts[field]!;
+      places[at++] = this.ends[field]!;
+    }
+    places[at] = NONE;
+    return at + 1;
+  }
+
+  restore(bytes: Uint8Array, places: Int32Array, at: number): number {
+    this.clear(bytes);
+    for (; places[at] !== NONE; at += 3) this.set(places[at]!, places[at + 1]!, places[at + 2]!);
+    return at + 1;
   }
 
   has(field: number): boolean {
@@ -107,7 +134,7 @@ export class EventFields {
 
   intern(field: number, strings: StringTable): number {
     return this.has(field)
-      ? strings.internBytes(this.bytes, this.starts[field]!, this.ends[field]!, decodeString)
+      ? strings.internBytes(this.words, this.starts[field]!, this.ends[field]!, decodeString)
       : NONE;
   }
 
@@ -127,9 +154,10 @@ export class EventFields {
     let scale = 1;
     if (i < end && bytes[i] === DOT)
       for (i++; i < end && isDigit(bytes[i]!); i++, scale *= 10) fraction = fraction * 10 + (bytes[i]! - DIGIT_0);
-    if (i === end && end > start && end - start < 32) return wholePart - origin + fraction / scale;
+    if (i === end && end > start && wholePart < LARGEST && end - start < 32)
+      return wholePart - origin + fraction / scale;
     const value = Number(this.text(field)?.trim() || Number.NaN);
-    return Number.isFinite(value) ? value - origin : Number.NaN;
+    return Math.abs(value) < LARGEST ? value - origin : Number.NaN;
   }
 
   numberOrNull(field: number): number | null {

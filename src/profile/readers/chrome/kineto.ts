@@ -103,7 +103,7 @@ export class KinetoEvents {
       typeName: fields.text(Field.elementType),
       groupSize: fields.numberOrNull(Field.groupSize),
     };
-    columns.collective[row] = collectives.indexOf(JSON.stringify(collective), () => collective);
+    columns.collective[row] = collectives.indexOf(Object.values(collective), () => collective);
   }
 
   private launchConfigOf(fields: EventFields): number {
@@ -113,7 +113,12 @@ export class KinetoEvents {
       return Number.isInteger(value) && value >= 0 && value <= most ? value : null;
     };
     const [registersPerThread, sharedBytes] = [count(Field.registers, 2 ** 16), count(Field.sharedBytes, 2 ** 30)];
-    const key = `${fields.intern(Field.grid, strings)} ${fields.intern(Field.block, strings)} ${registersPerThread} ${sharedBytes}`;
+    const key = [
+      registersPerThread,
+      sharedBytes,
+      fields.intern(Field.block, strings),
+      fields.intern(Field.grid, strings),
+    ];
     return launchConfigs.indexOf(key, () => ({
       grid: parseLaunchSizes(fields.text(Field.grid)),
       block: parseLaunchSizes(fields.text(Field.block)),
@@ -164,7 +169,7 @@ export class KinetoEvents {
     const strides = fields.intern(Field.inputStrides, strings);
     const values = fields.intern(Field.inputValues, strings);
     const text = (id: number): string | null => strings.strings[id] ?? null;
-    return opInputs.indexOf(`${dims} ${types} ${strides} ${values}`, () =>
+    return opInputs.indexOf([types, values, strides, dims], () =>
       parseInputs(text(dims), text(types), text(strides), text(values)),
     );
   }

@@ -55,6 +55,18 @@ function closingQuote(bytes: Uint8Array, i: number, end: number): number {
   return i;
 }
 
+/** Passes over whole words with no quote or backslash in them. A byte that matches makes a zero, whose borrow shows. */
+function skipPlainText(words: DataView, i: number, end: number): number {
+  for (; i + 4 <= end; i += 4) {
+    const word = words.getInt32(i, true);
+    const quotes = word ^ 0x22222222;
+    const backslashes = word ^ 0x5c5c5c5c;
+    if (((((quotes - 0x01010101) | 0) & ~quotes) | (((backslashes - 0x01010101) | 0) & ~backslashes)) & 0x80808080)
+      break;
+  }
+  return i;
+}
+
 function skipNested(bytes: Uint8Array, i: number, end: number): number {
   for (let depth = 0; i < end; i++) {
     const byte = bytes[i]!;
@@ -96,7 +108,7 @@ function parseMembers(bytes: Uint8Array, i: number, end: number, table: Int32Arr
     let start = i;
     let stop: number;
     if (first === QUOTE) {
-      stop = closingQuote(bytes, ++start, end);
+      stop = closingQuote(bytes, skipPlainText(fields.words, ++start, end), end);
       i = stop + 1;
     } else if (first === OPEN_BRACE || first === OPEN_BRACKET) {
       const isArguments = field === ARGS && first === OPEN_BRACE;

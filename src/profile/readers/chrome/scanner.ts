@@ -31,7 +31,11 @@ export class TraceScanner {
   private lostEvents = 0;
   private readonly fields = new EventFields();
 
-  constructor(private readonly onEvent: (fields: EventFields) => void) {}
+  /** `onScanned` gets the bytes that the events since its last call lie in, before they are overwritten. */
+  constructor(
+    private readonly onEvent: (fields: EventFields) => void,
+    private readonly onScanned?: (bytes: Uint8Array) => void,
+  ) {}
 
   push(chunk: Uint8Array): void {
     if (this.length + chunk.length > this.buffer.length) {
@@ -55,6 +59,7 @@ export class TraceScanner {
   private scan(atEnd: boolean): void {
     let offset = this.place === 'before' ? this.findList() : 0;
     if (this.place === 'events') offset = this.scanEvents(offset, atEnd);
+    this.onScanned?.(this.buffer.subarray(0, offset));
     this.buffer.copyWithin(0, offset, this.length);
     this.length -= offset;
     this.retryAtLength = 2 * this.length;

@@ -27,6 +27,7 @@ export class XlaEvents {
   recognised = false;
   private isAmd = false;
   private spans = 0;
+  private withoutTimes = 0;
   /** By process id. The exporter names its processes before their events. */
   private readonly gpus = new Map<number, number>();
   private readonly threads = new Map<number, number>();
@@ -43,9 +44,10 @@ export class XlaEvents {
     }
     if (phase !== PHASE_SPAN || !this.recognised) return;
     this.spans++;
-    if (!(fields.number(Field.start) >= 0 && fields.number(Field.duration) >= 0)) return;
     const device = this.gpus.get(fields.number(Field.process));
-    if (device !== undefined) this.addGpuEvent(fields, device);
+    if (!(fields.number(Field.start) >= 0 && fields.number(Field.duration) >= 0))
+      this.withoutTimes += Number(fields.has(Field.kernelDetails));
+    else if (device !== undefined) this.addGpuEvent(fields, device);
     else if (fields.firstByte(Field.name) !== PYTHON_FRAME) this.addHostEvent(fields);
   }
 
@@ -72,7 +74,7 @@ export class XlaEvents {
     columns.stream[row] = fields.number(Field.thread);
     columns.correlation[row] = fields.number(Field.correlation);
     columns.bytes[row] = Number(detail(details, 'size') ?? detail(details, 'num_bytes'));
-    if (kernel !== null) columns.config[row] = launchConfigs.indexOf(details, () => launchConfig(details));
+    if (kernel !== null) columns.config[row] = launchConfigs.indexOf([details], () => launchConfig(details));
     this.isAmd ||= details.includes('group_mem:');
 
     // The op is named on the kernel, and has no event of its own on the host.
@@ -103,6 +105,7 @@ export class XlaEvents {
   }
 
   finish(): ProfileHeader {
+    this.builder.warnOf(this.withoutTimes, 'kernel', 'no-timestamp', 'with no usable time left out.');
     if (this.spans >= 0.99 * EXPORT_CAP_EVENTS && this.spans <= 1.01 * EXPORT_CAP_EVENTS)
       this.builder.warn(
         'cut-short',

@@ -99,6 +99,14 @@ function transposed(text: string): CsvTable | null {
   };
 }
 
+/** A row begins with its launch's number, and reaches at least to a metric's value or to the kernel's name. */
+function endsInsideRow({ header, rows }: CsvTable): boolean {
+  const keys = header.map(keyOf);
+  const needed = keys.findLastIndex((key) => key === 'metric value' || NAME_COLUMNS.includes(key));
+  const cells = rows.at(-1)?.cells ?? [];
+  return keys[0] === 'id' && /^\d+$/.test(cells[0] ?? '') && cells.findLastIndex(Boolean) < needed;
+}
+
 export function readNcuCsv(text: string): Profile | null {
   if (!/(kernel|function|demangled)[ _]name/i.test(text)) return null;
   const isHeader = (cells: readonly string[]): boolean =>
@@ -113,6 +121,7 @@ export function readNcuCsv(text: string): Profile | null {
     : readRaw(table, metrics, builder);
   if (table.endsInsideCell)
     builder.warn('cut-short', 'The file ends inside a cell, so it is cut short. Its last row was left out.');
+  else if (endsInsideRow(table)) builder.warn('cut-short', 'The file ends inside a row, so it is cut short.');
   metrics.parse();
   return ncuProfile(builder, results);
 }

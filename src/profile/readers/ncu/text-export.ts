@@ -22,6 +22,13 @@ function resultOfHeading(line: string): NcuResult | null {
   };
 }
 
+/** Whole output ends with a line break, or if pasted, with a table's closing rule or a sentence. Only ncu indents. */
+function endsMidway(lines: readonly string[], isInTable: boolean): boolean {
+  const last = lines.at(-1)!;
+  if (/^ +-[- ]*$/.test(last)) return last.trimEnd() !== lines.slice(0, -1).findLast(ruledColumns)?.trimEnd();
+  return last !== '' && (isInTable || (last.startsWith(' ') && !/\.\s*$/.test(last)));
+}
+
 export function readNcuText(text: string): Profile | null {
   if (!/, (Context \d+, Stream|Device \d+, CC) /.test(text)) return null;
   const builder = new ProfileBuilder();
@@ -37,15 +44,15 @@ export function readNcuText(text: string): Profile | null {
     if (rule || started || /^\s*($|Section:|(OPT|INF|WRN|ERR) )/.test(line)) columns = rule;
     if (!result || rule || started) continue;
     if (!columns) result.ruleText += ` ${line}`;
-    // A table always closes with a rule, so a last line in one is cut.
-    else if (index === lines.length - 1) builder.warn('cut-short', 'The text ends inside a table, so it is cut short.');
-    else {
+    else if (index < lines.length - 1) {
       // A summary has minimum, maximum and average.
       const cells = ruledCells(line, columns);
       if (cells[0] === DEVICE_NAME) result.deviceName = cells.at(-1)!;
       metrics.add(result, cells[0]!, cells[1]!, cells.at(-1)!);
     }
   }
+  if (endsMidway(lines, columns !== null))
+    builder.warn('cut-short', 'The text ends inside a table or a line, so it is cut short.');
   metrics.parse();
   return results.length > 0 ? ncuProfile(builder, results) : null;
 }

@@ -1,7 +1,9 @@
 // The kernel summary of `nsys stats`, as CSV or as a table, alone or among other reports. It has no launch shapes or GPU.
+import { maxBy } from '../../../core/collections.ts';
 import { type CsvTable, findTable } from '../../../core/csv.ts';
 import { InputError } from '../../../core/input-error.ts';
 import { numberParserFor } from '../../../core/locale-numbers.ts';
+import { sumBy } from '../../../core/numbers.ts';
 import { ProfileBuilder } from '../../builder.ts';
 import type { KernelRecord } from '../../kernel-record.ts';
 import type { Profile } from '../../profile.ts';
@@ -25,7 +27,8 @@ function ruledTable(text: string): CsvTable | null {
     const columns = ruledColumns(line);
     const header = columns && ruledCells(lines[index - 1] ?? '', columns);
     if (!header || !isKernelHeader(header)) continue;
-    const end = lines.findIndex((row, at) => at > index && row.trim() === '');
+    // Blank lines may stand among the rows, each of which begins with its share.
+    const end = lines.findIndex((row, at) => at > index && lines[at - 1]!.trim() === '' && /^\s*[^\s\d]/.test(row));
     return {
       header,
       rows: lines
@@ -34,6 +37,13 @@ function ruledTable(text: string): CsvTable | null {
     };
   }
   return null;
+}
+
+/** The largest row's share implies a total, to within the share's rounding. */
+function lacksRows(records: readonly KernelRecord[], percents: readonly number[]): boolean {
+  const place = maxBy(records.keys(), (index) => records[index]!.totalUs!)!;
+  const rounding = percents.every(Number.isInteger) ? 1 : 0.1;
+  return (100 * records[place]!.totalUs!) / sumBy(records, ({ totalUs }) => totalUs!) > percents[place]! + rounding;
 }
 
 export function readKernelSummary(text: string): Profile | null {
@@ -62,8 +72,8 @@ export function readKernelSummary(text: string): Profile | null {
   });
   if (records.length === 0) throw new InputError('its kernel summary has no rows');
   const builder = new ProfileBuilder();
-  const percent = rows.reduce((sum, { cells }) => sum + parse(cells[at('percent')] ?? ''), 0);
-  if (table.endsInsideCell || percent < 99 - 0.05 * rows.length)
+  const percents = rows.map(({ cells }) => parse(cells[at('percent')] ?? ''));
+  if (table.endsInsideCell || lacksRows(records, percents))
     builder.warn('cut-short', 'The summary is incomplete: its shares do not add up to 100%.');
   return builder.finish({ format: 'nsight-systems-summary', vendor: 'nvidia', records });
 }

@@ -114,7 +114,7 @@ class ExportReader {
       PROCESS_OF_GPU_EVENT,
       (row) => {
         const values = shape.map((column) => row.number(column));
-        const config = this.builder.launchConfigs.indexOf(values.join(), () => {
+        const config = this.builder.launchConfigs.indexOf(values, () => {
           const count = (value: number): number | null =>
             Number.isInteger(value) && value >= 0 && value < 2 ** 31 ? value : null;
           const extent = (from: number): number[] | null =>
@@ -194,7 +194,7 @@ class ExportReader {
       const at = this.addHostEvent(row, HostEventKind.annotation, text.split(/, (?:seq|op_id|sizes) = /, 1)[0]!);
       const sizes = /, sizes = (\[.*?\])(?:, [a-z_]+ = |$)/.exec(text)?.[1];
       hostEvents.columns.sequence[at] = Number(/, seq = (\d+)/.exec(text)?.[1] ?? NONE);
-      if (sizes) hostEvents.columns.inputs[at] = opInputs.indexOf(sizes, () => parseInputs(sizes, null, null, null));
+      if (sizes) hostEvents.columns.inputs[at] = opInputs.indexOf([sizes], () => parseInputs(sizes, null, null, null));
     });
   }
 

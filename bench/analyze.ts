@@ -1,0 +1,84 @@
+// The speed and memory of `analyze`, as ratios within one run. It exits with 1 where a limit is passed.
+// It takes a few minutes and 4 GB of disk.
+import { spawnSync } from 'node:child_process';
+import { createReadStream, createWriteStream, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { createGzip, gunzipSync } from 'node:zlib';
+import { digits } from '../src/core/format.ts';
+import { median } from '../src/core/numbers.ts';
+import { EXAMPLE, largeTrace, scratch } from './large-trace.ts';
+
+interface Cost {
+  readonly ms: number;
+  readonly peakMb: number;
+}
+
+const REPORT_PEAK = 'data:text/javascript,process.on("exit",()=>console.error(process.resourceUsage().maxRSS))';
+const SMALL_EVENTS = 2000;
+
+function costOf(args: readonly string[]): Cost {
+  const startMs = performance.now();
+  const { status, stderr } = spawnSync(process.execPath, ['--import', REPORT_PEAK, ...args], {
+    stdio: ['ignore', 'ignore', 'pipe'],
+  });
+  if (status !== 0) throw new Error(`${args.join(' ')}: ${stderr}`);
+  return { ms: performance.now() - startMs, peakMb: Number(String(stderr).trim().split('\n').at(-1)) / 1024 };
+}
+
+/** The median cost of each command, taken in turn. */
+function inTurn(rounds: number, commands: readonly (readonly string[])[]): Cost[] {
+  const costs = Array.from({ length: rounds }, () => commands.map(costOf));
+  const middle = (index: number, field: keyof Cost): number => median(costs.map((round) => round[index]![field]));
+  return commands.map((_, index) => ({ ms: middle(index, 'ms'), peakMb: middle(index, 'peakMb') }));
+}
+
+function report(what: string, value: number, limit: number): void {
+  console.log(`${what}: ${digits(value)} (limit ${limit})${value > limit ? ' MISSED' : ''}`);
+  if (value > limit) process.exitCode = 1;
+}
+
+const analyze = (path: string): string[] => ['dist/cli.js', 'analyze', path, '--json'];
+
+async function gzipped(path: string): Promise<string> {
+  await pipeline(createReadStream(path), createGzip({ level: 1, chunkSize: 2 ** 20 }), createWriteStream(`${path}.gz`));
+  return `${path}.gz`;
+}
+
+const example: { traceEvents: { ts: number }[] } = JSON.parse(gunzipSync(readFileSync(EXAMPLE)).toString());
+const small = join(scratch, 'small.json');
+writeFileSync(
+  small,
+  JSON.stringify({
+    ...example,
+    traceEvents: example.traceEvents.toSorted((a, b) => a.ts - b.ts).slice(0, SMALL_EVENTS),
+  }),
+);
+const [startUp, quick] = inTurn(9, [['-e', ''], analyze(small)]);
+report("A small trace, over three of Node's start-ups plus 150 ms", quick!.ms / (3 * startUp!.ms + 150), 1);
+
+const [large, huge] = [largeTrace(300), largeTrace(3000)];
+const [parse, plain, packed] = inTurn(3, [
+  ['-e', 'JSON.parse(fs.readFileSync(process.argv[1], "utf8"))', large],
+  analyze(large),
+  analyze(await gzipped(large)),
+]);
+report('300 MB, over JSON.parse', plain!.ms / parse!.ms, 0.6);
+report('300 MB gzipped, over JSON.parse', packed!.ms / parse!.ms, 0.8);
+report('300 MB, peak MB', plain!.peakMb, 300);
+for (const [what, path] of [
+  ['3 GB', huge],
+  ['3 GB gzipped', await gzipped(huge)],
+] as const) {
+  const { ms, peakMb } = costOf(analyze(path));
+  report(`${what}, over plain 300 MB`, ms / plain!.ms, 12);
+  report(`${what}, peak MB`, peakMb, 1200);
+}
+
+const [few, many] = [32, 256].map((ranks) => {
+  const folder = join(scratch, `${ranks}-ranks`);
+  mkdirSync(folder);
+  for (let rank = 0; rank < ranks; rank++) symlinkSync(join(process.cwd(), EXAMPLE), join(folder, `${rank}.json.gz`));
+  return costOf([...analyze(folder), '--jobs', '2']);
+});
+report('Peak memory of 256 ranks, over that of 32', many!.peakMb / few!.peakMb, 1.3);

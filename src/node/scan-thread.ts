@@ -1,0 +1,55 @@
+// Finding a trace's events takes as long as storing them, so for a large file another thread does the first.
+import { statSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { isMainThread, Worker } from 'node:worker_threads';
+import { InputError } from '../core/input-error.ts';
+import { EventFields } from '../profile/readers/chrome/fields.ts';
+import type { ByteSource, Scanned } from '../profile/readers/reader.ts';
+import { packingOf } from '../profile/unpack.ts';
+import { headOf } from './random-access.ts';
+
+export interface ScanOrder {
+  readonly path: string;
+  /** One shared counter, which holds the scanner back while the batches that it sent are in use. */
+  readonly batchesUsed: Int32Array;
+}
+
+export type ScanReply =
+  | { readonly bytes: Uint8Array; readonly places: Int32Array; readonly share: number }
+  | Scanned
+  | { readonly refusal: string };
+
+/** Below these, starting the thread costs what it wins. */
+const LEAST_BYTES = { plain: 40e6, packed: 2e6 };
+
+/** Undefined where a thread would not pay. Ranks already have one each. */
+export function threadedScan(path: string, onShare?: (share: number) => void): ByteSource['scanTrace'] {
+  const { size } = statSync(path);
+  if (!isMainThread || availableParallelism() < 2 || size < LEAST_BYTES.packed) return undefined;
+  if (size < LEAST_BYTES.plain && !packingOf(headOf(path, 4))) return undefined;
+  return (onEvent) => {
+    const order: ScanOrder = { path, batchesUsed: new Int32Array(new SharedArrayBuffer(4)) };
+    const worker = new Worker(new URL('./scan-worker.js', import.meta.url), { workerData: order, execArgv: [] });
+    const fields = new EventFields();
+    return new Promise<Scanned>((resolve, reject) => {
+      function receive(reply: ScanReply): void {
+        if ('refusal' in reply) throw new InputError(reply.refusal);
+        if ('summary' in reply) resolve(reply);
+        else {
+          for (let at = 0; at < reply.places.length; onEvent(fields))
+            at = fields.restore(reply.bytes, reply.places, at);
+          Atomics.add(order.batchesUsed, 0, 1);
+          Atomics.notify(order.batchesUsed, 0);
+          onShare?.(reply.share);
+        }
+      }
+      worker.on('error', reject).on('message', (reply: ScanReply) => {
+        try {
+          receive(reply);
+        } catch (error) {
+          reject(error);
+        }
+      });
+    }).finally(() => void worker.removeAllListeners('message').terminate());
+  };
+}
