@@ -98,3 +98,9 @@ test.each([
   const { status, stdout, stderr } = warpsight(...args);
   expect([status, stdout, stderr.trim().split('\n')]).toEqual([2, '', [expect.stringMatching(cause)]]);
 });
+
+// These files are never written again: they stand for what users have stored.
+test.each(['job', 'counters'])('a saved %s report of schema version 1 opens whole', (kind) => {
+  const path = `test/data/report-v1-${kind}.json`;
+  expect(warpsight('analyze', path, '--json').json()).toMatchObject(JSON.parse(readFileSync(path, 'utf8')));
+});

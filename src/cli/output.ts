@@ -6,7 +6,7 @@ import { clearProgress } from './progress.ts';
 /** The exit code for a failed gate or a wrong GPU result. */
 export const FAILED = 1;
 
-export function screen(): Terminal {
+function screen(): Terminal {
   const { isTTY, columns } = process.stdout;
   const colored = colors.isColorSupported && (Boolean(isTTY) || 'FORCE_COLOR' in process.env);
   return terminal(isTTY && columns ? clamp(columns, 60, 160) : 120, colored);
@@ -17,7 +17,7 @@ export function printLines(lines: readonly string[]): void {
   process.stdout.write(`${lines.join('\n').replace(/^\n/, '')}\n`);
 }
 
-export const printJson = (value: unknown): void =>
+const printJson = (value: unknown): void =>
   printLines([JSON.stringify(value, null, process.stdout.isTTY ? 2 : undefined)]);
 
 /** Prints a command's one result, as JSON or as text. */

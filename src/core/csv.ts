@@ -91,7 +91,7 @@ export function mapRecords<Column extends string, Result>(
 }
 
 /** A whole number has no decimals, so a mark before exactly three digits can only group thousands. */
-export function parseWholeNumber(what: string, text: string): number {
+function parseWholeNumber(what: string, text: string): number {
   const plain = text.trim().replace(/^[+']|^="(.*)"$/, '$1');
   if (/^[1-9]\d{0,2}\.000$/.test(plain))
     throw new InputError(`${what} "${text}" could be ${plain.slice(0, -4)} or ${plain.replace('.', '')}; write one`);

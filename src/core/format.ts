@@ -40,9 +40,10 @@ export function printable(text: string): string {
   );
 }
 
+const MOST_RUNS = 4;
+
 /** `rank 3`, or `ranks 0 to 5, 9 and 4 more`. */
 export function ranksText(ranks: readonly number[]): string {
-  const MOST_RUNS = 4;
   const runs: number[][] = [];
   for (const rank of ranks.toSorted((a, b) => a - b))
     if (runs.at(-1)?.at(-1) === rank - 1) runs.at(-1)!.push(rank);

@@ -10,7 +10,7 @@ export const product = (values: readonly number[]): number => values.reduce((a, 
 export const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
 export const clamp = (value: number, least: number, most: number): number => Math.min(most, Math.max(least, value));
 
-export function quantile(values: ArrayLike<number>, share: number): number {
+function quantile(values: ArrayLike<number>, share: number): number {
   const sorted = Float64Array.from(values).sort();
   const position = (sorted.length - 1) * share;
   const below = sorted[Math.floor(position)] ?? Number.NaN;

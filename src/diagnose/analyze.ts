@@ -24,8 +24,7 @@ export async function holdsTrace(source: ByteSource): Promise<boolean> {
   );
 }
 
-export const isTrace = (input: Input): boolean =>
-  'generator' in input ? input.hasTimeline : input.records.length === 0;
+const isTrace = (input: Input): boolean => ('generator' in input ? input.hasTimeline : input.records.length === 0);
 
 function mergedRanks(inputs: readonly Input[], options: DiagnoseOptions): Report {
   const merger = new JobMerger();

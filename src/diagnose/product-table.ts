@@ -4,7 +4,7 @@ import { duration } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { rankConfigs } from '../model/gemm/own/choose.ts';
-import { checkedMatmul, INPUT_TYPES, type Matmul } from '../model/gemm/own/matmul.ts';
+import { checkedMatmul, INPUT_TYPES, type Matmul, MOST_SIZE } from '../model/gemm/own/matmul.ts';
 import { priceConfig } from '../model/gemm/own/price.ts';
 import { misalignedAxes } from '../model/gemm/problem.ts';
 import type { Warning } from '../profile/profile.ts';
@@ -14,7 +14,6 @@ import { gpuUsOf, type Workload } from './workload.ts';
 
 export type ProductRow = Report['products'][number];
 
-const MOST_SIZE = 2 ** 30;
 const WORTHWHILE_SHARE_OF_STEP = 0.02;
 /** A custom op costs the host about this much, so a shorter kernel wins nothing without a CUDA graph. */
 const OP_OVERHEAD_US = 50;

@@ -36,7 +36,7 @@ export function savingText(
 }
 
 /** What qualifies a finding's saving, as sentences. */
-export function qualifications(finding: Finding, all: readonly Finding[]): string[] {
+export function qualifications(finding: Finding, { findings: all, job }: Report): string[] {
   const others = finding.overlaps.map((fix) => String(1 + all.findIndex((other) => other.fix === fix)));
   return [
     ...(finding.cappedBy && finding.gpuSavingUs
@@ -44,7 +44,9 @@ export function qualifications(finding: Finding, all: readonly Finding[]): strin
           `It frees ${duration(finding.gpuSavingUs.expected)} of GPU time, but the step is capped by ${finding.cappedBy}.`,
         ]
       : []),
+    // A job's GPU saving is the average rank's, and its step saving the slowest's.
     ...(!finding.perSample &&
+    !job &&
     gpuSavingUs(finding) > 0 &&
     shownSavingUs(finding) > UNEXPLAINED_RATIO * gpuSavingUs(finding)
       ? [
@@ -68,7 +70,7 @@ function findingLines(finding: Finding, index: number, report: Report, inFull: b
   if (!inFull) return heading;
   return [
     ...heading,
-    ...wrapped([finding.evidence, ...qualifications(finding, report.findings)].join(' '), screen, indent),
+    ...wrapped([finding.evidence, ...qualifications(finding, report)].join(' '), screen, indent),
     ...(finding.sources.length > 0 ? wrapped(finding.sources.slice(0, 3).join('; '), screen, `${indent}At: `) : []),
     ...finding.code.map((line) => `${indent}  ${style.cyan(printable(line))}`),
     ...wrapped(`Catch: ${finding.catch}`, screen, indent).map(style.dim),

@@ -9,8 +9,7 @@ const WIDE_SCREEN = 130;
 export const opText = ({ op, shapes }: Pick<Kernel, 'op' | 'shapes'>): string | null =>
   op && [op.replace(/^aten::/, ''), shapes].filter(Boolean).join(' ');
 
-export const floorShare = ({ floorUs, totalUs }: Kernel): number | null =>
-  floorUs && totalUs ? floorUs / totalUs : null;
+const floorShare = ({ floorUs, totalUs }: Kernel): number | null => (floorUs && totalUs ? floorUs / totalUs : null);
 
 const savingShare = ({ savingUs, totalUs }: Kernel): number | null =>
   savingUs !== null && totalUs ? savingUs / totalUs : null;

@@ -41,7 +41,7 @@ const notes = ({ warnings }: Report | Diff): string[] =>
 function findingBlocks(finding: Finding, index: number, report: Report): string[] {
   return [
     `**${index + 1}. ${escaped(finding.title)}**: ${savingText(finding, report.steps)}`,
-    escaped([finding.evidence, ...qualifications(finding, report.findings)].join(' ')),
+    escaped([finding.evidence, ...qualifications(finding, report)].join(' ')),
     ...(finding.sources.length > 0 ? [`At: ${escaped(finding.sources.join('; '))}`] : []),
     finding.code.length > 0
       ? ['```', ...finding.code.map((line) => printable(line).replaceAll('`', "'")), '```'].join('\n')

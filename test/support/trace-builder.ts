@@ -7,8 +7,8 @@ import { PROFILE_FORMAT_READERS } from '../../src/profile/readers/index.ts';
 export const H100 = { id: 0, name: 'NVIDIA H100 80GB HBM3', computeMajor: 9, computeMinor: 0, numSms: 132 };
 export const ELEMENTWISE =
   'void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float> >(int)';
-export const LAUNCH_US = 5;
-export const GAP_US = 1;
+const LAUNCH_US = 5;
+const GAP_US = 1;
 
 const tensor =
   (type) =>
@@ -17,7 +17,6 @@ export const bf16 = tensor('c10::BFloat16');
 export const fp32 = tensor('float');
 export const int64 = tensor('long int');
 export const scalar = (value) => ({ type: 'Scalar', dims: [], value: String(value) });
-export const none = { type: '', dims: [], value: '' };
 export const tensorList = (...dims) => ({ type: 'TensorList', dims, value: '' });
 
 export class TraceBuilder {

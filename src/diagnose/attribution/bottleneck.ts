@@ -24,7 +24,7 @@ export interface TimedKernel extends Achieved {
 }
 
 // An empty kernel takes 1 to 2 us, so below this most of the time is starting and draining.
-export const SHORT_KERNEL_US = 4;
+const SHORT_KERNEL_US = 4;
 const COSTLY_TAIL = 0.2;
 // Below the ceilings but this near one, no other cause can be the larger part.
 const MOSTLY_EXPLAINED = 0.45;

@@ -10,7 +10,7 @@ const BULK_BYTES = 128 * 1024;
 
 export const crossesLink = ({ kind, name }: GpuWork): boolean => kind === 'copy' && /HtoD|DtoH/.test(name);
 export const isBulkCopy = (item: GpuWork): boolean => crossesLink(item) && (item.bytes ?? 0) >= BULK_BYTES;
-export const bytesOf = (copies: readonly GpuWork[]): number => sumBy(copies, ({ bytes }) => bytes ?? 0);
+const bytesOf = (copies: readonly GpuWork[]): number => sumBy(copies, ({ bytes }) => bytes ?? 0);
 export const gbPerSecondOf = (copies: readonly GpuWork[]): number => bytesOf(copies) / gpuUsOf(copies) / 1e3;
 
 export const describeCopies = (copies: readonly GpuWork[], { steps }: Workload): string =>

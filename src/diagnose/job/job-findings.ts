@@ -9,6 +9,7 @@ import type { RankSummary } from './rank-summary.ts';
 import { STRAGGLER_FIX, stragglerFinding } from './straggler.ts';
 
 const WORTHWHILE_SHARE = 0.01;
+const OVERLAP_SHARE = 0.2;
 
 const rangeOf = (figure: (end: keyof Range) => number): Range => ({
   low: figure('low'),
@@ -67,16 +68,19 @@ export function jobFindings(
   lateness: Lateness,
   straggler: Straggler | null,
 ): Pick<Report, 'findings' | 'combined'> {
-  const { ownUs, stragglers } = lateness;
+  const { ownUs, lateUs, stragglers, typical } = lateness;
   const ranks = withoutHiddenWaits(summaries);
   const leastUs = WORTHWHILE_SHARE * mean(ranks.map(({ steps }) => steps.meanUs!));
   const priced = worded.map(({ rank, finding }): Finding => {
     const byRank = ranks.map(({ savings }) => savings.get(finding.fix) ?? null);
     const having = ranks.filter((_, place) => byRank[place]).map((summary) => summary.rank);
     const savings = jobSavings(byRank, ownUs);
-    const slowest = maxBy(ranks.keys(), (place) => ownUs[place]! - (byRank[place]?.stepSavingUs?.expected ?? 0))!;
-    const isCapped = (savings.stepSavingUs?.expected ?? 0) < (finding.stepSavingUs?.expected ?? 0) / 2;
-    const helpsStraggler = stragglers.some((place) => byRank[place]) && having.length <= ranks.length / 2;
+    const gainsUs = byRank.map((own) => own?.stepSavingUs?.expected ?? 0);
+    const slowest = maxBy(ranks.keys(), (place) => ownUs[place]! - gainsUs[place]!)!;
+    const isCapped = (savings.stepSavingUs?.expected ?? 0) < largest(gainsUs) / 2;
+    const helpsStraggler = stragglers.some(
+      (place) => gainsUs[place]! - gainsUs[typical]! > OVERLAP_SHARE * lateUs[place]!,
+    );
     return {
       ...finding,
       ...savings,

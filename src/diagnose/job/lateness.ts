@@ -6,7 +6,7 @@ import type { StepTimes } from '../report.ts';
 import type { RankSummary } from './rank-summary.ts';
 
 /** Below this share of a step, ranks differ by no more than cards of one kind do. */
-export const LATE_SHARE = 0.03;
+const LATE_SHARE = 0.03;
 
 export interface Lateness {
   /** By rank, then by the steps that all have. */

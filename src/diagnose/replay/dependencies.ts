@@ -41,7 +41,7 @@ const lastEndedBy = (queue: readonly GpuWork[], timeUs: number): number =>
 const latestEndUs = (work: readonly GpuWork[]): number =>
   work.reduce((latest, { endUs }) => Math.max(latest, endUs), -Infinity);
 
-export const isBlockingCopy = ({ name, launched }: HostCall): boolean =>
+const isBlockingCopy = ({ name, launched }: HostCall): boolean =>
   launched[0]?.kind === 'copy' &&
   (/Pageable/.test(launched[0].name) || (!/Async/.test(name) && /DtoH|HtoD/.test(launched[0].name)));
 

@@ -10,7 +10,7 @@ import { aboutFile } from '../../node/file-errors.ts';
 import { writeOutput } from '../../node/write-output.ts';
 import { cudaFile } from './cuda-file.ts';
 
-export const PYTHON_FILES = ['__init__.py', 'kernels.py', 'check.py'];
+const PYTHON_FILES = ['__init__.py', 'kernels.py', 'check.py'];
 
 export interface ChosenKernel {
   readonly matmul: Matmul;

@@ -1,7 +1,7 @@
 // What cuBLAS will take for a product, with what kernel, and why.
 import { listed, whole } from '../../core/format.ts';
 import { InputError, requireInteger } from '../../core/input-error.ts';
-import { sum } from '../../core/numbers.ts';
+
 import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { type Floor, floorOf, uncachedTransferUs } from '../roofline.ts';
@@ -16,6 +16,7 @@ import {
   LAYOUTS,
   problemAlignmentBytes,
   productKind,
+  requireGroups,
   VECTOR_BYTES,
 } from './problem.ts';
 import { reasonsFor, whyOwnSlower, whySlower } from './reasons.ts';
@@ -52,7 +53,6 @@ export interface Plan extends GemmProblem {
 
 const RUNNERS_UP = 3;
 const MOST_SIZE = 2 ** 31 - 1;
-const MOST_GROUPS = 4096;
 
 function checkedProblem(
   gpu: Gpu,
@@ -69,11 +69,7 @@ function checkedProblem(
       )} as the dtype, or list ${dtype} under peakTflops in a GPU file if the card has it`,
     );
   if (!groups) return { m, n, k, batch, dtype, layout };
-  requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
-  for (const rows of groups) requireInteger("a group's rows", rows, 0, MOST_SIZE);
-  if (sum(groups) !== m)
-    throw new InputError(`the groups have ${whole(sum(groups))} rows in all, but M is ${whole(m)}`);
-  if (batch > 1) throw new InputError('a product has groups or a batch, not both');
+  requireGroups(groups, m, batch);
   return { m, n, k, batch, dtype, layout, groups };
 }
 

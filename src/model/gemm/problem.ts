@@ -1,5 +1,7 @@
 // A matrix product: row-major C[m,n] = A × B.
-import { roundUp } from '../../core/numbers.ts';
+import { whole } from '../../core/format.ts';
+import { InputError, requireInteger } from '../../core/input-error.ts';
+import { roundUp, sum } from '../../core/numbers.ts';
 import type { Work } from '../roofline.ts';
 
 export const GEMM_TYPES = ['bf16', 'fp16', 'tf32', 'fp32', 'fp8', 'fp64', 'int8'] as const;
@@ -44,7 +46,7 @@ export const contiguousAxes = (layout: Layout): [GemmAxis, GemmAxis, GemmAxis] =
 ];
 
 /** The largest power of two, up to 16, that divides the bytes in a row of this many elements. */
-export function rowAlignmentBytes(elements: number, elementBytes: number): number {
+function rowAlignmentBytes(elements: number, elementBytes: number): number {
   let alignment = VECTOR_BYTES;
   while ((elements * elementBytes) % alignment) alignment /= 2;
   return alignment;
@@ -88,4 +90,14 @@ export function gemmWork({ m, n, k, batch, dtype, groups }: GemmProblem): Work {
   const weights = groups?.filter((rows) => rows > 0).length ?? 1;
   const bytes = batch * ((m + weights * n) * k * INPUT_BYTES[dtype] + m * n * OUTPUT_BYTES[dtype]);
   return { flops: 2 * batch * m * n * k, numberType: dtype, bytes, footprintBytes: bytes };
+}
+
+const MOST_GROUPS = 4096;
+
+export function requireGroups(groups: readonly number[], m: number, batch: number): void {
+  requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
+  for (const rows of groups) requireInteger("a group's rows", rows, 0, 2 ** 31 - 1);
+  if (sum(groups) !== m)
+    throw new InputError(`the groups have ${whole(sum(groups))} rows in all, but M is ${whole(m)}`);
+  if (batch > 1) throw new InputError('a product has groups or a batch, not both');
 }

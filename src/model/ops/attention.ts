@@ -12,10 +12,7 @@ export interface AttentionShape {
   readonly causal: boolean;
 }
 
-export function attentionFlops(
-  { heads, queries, keys, keyDim, valueDim, causal }: AttentionShape,
-  backward: boolean,
-): number {
+function attentionFlops({ heads, queries, keys, keyDim, valueDim, causal }: AttentionShape, backward: boolean): number {
   const side = Math.min(queries, keys);
   const pairs = queries * keys - (causal ? (side * (side - 1)) / 2 : 0);
   return 2 * heads * pairs * (backward ? 3 * keyDim + 2 * valueDim : keyDim + valueDim);

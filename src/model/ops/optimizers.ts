@@ -4,7 +4,7 @@ import { type OpCall, type OpCost, type OpModel, traffic } from './op.ts';
 import { denseTensor } from './tensor.ts';
 
 /** Lists that a fused step updates in place, beside the gradients that it reads. */
-export const UPDATED_LISTS: Readonly<Record<string, number>> = { adam: 3, adamw: 3, adagrad: 2, sgd: 1 };
+const UPDATED_LISTS: Readonly<Record<string, number>> = { adam: 3, adamw: 3, adagrad: 2, sgd: 1 };
 
 function listTraffic(call: OpCall, read: number, updated: number, written: number): OpCost | null {
   const recorded = call.inputs[0]?.listDims ?? [];

@@ -7,7 +7,7 @@ import { Choice } from '../parts/controls.tsx';
 import { change, textSetting } from '../state/route.ts';
 import { type Side, sides } from '../state/session.ts';
 
-export const DEFAULT_CARD = 'h100-sxm';
+const DEFAULT_CARD = 'h100-sxm';
 const CATALOGUE = listGpus();
 
 const cards = (): Gpu[] => [

@@ -64,7 +64,7 @@ function FindingItem({ finding, index, report }: { finding: Finding; index: numb
         <span class="won">{savingText(finding, report.steps)}</span>
         {finding.perSample ? <span class="saving" /> : <SavingBar savings={finding} steps={report.steps} />}
       </summary>
-      <p>{printable([finding.evidence, ...qualifications(finding, report.findings)].join(' '))}</p>
+      <p>{printable([finding.evidence, ...qualifications(finding, report)].join(' '))}</p>
       {finding.sources.length > 0 && <p class="note">At {printable(finding.sources.join('; '))}</p>}
       {finding.code.length > 0 && <Code lines={finding.code} />}
       <footer>

@@ -24,7 +24,7 @@ export const pipelinedConfigs = (architecture: Architecture): KernelConfig[] =>
     warpMma([64, 64], [32, 32], 4),
   ].filter(({ sharedBytes }) => sharedBytes <= maxSharedBytesPerBlock(architecture));
 
-export const persistentConfigs = (architecture: Architecture): KernelConfig[] =>
+const persistentConfigs = (architecture: Architecture): KernelConfig[] =>
   [256, 192, 128, 64].flatMap((tileN) => CLUSTERS.map((cluster) => persistent(architecture, tileN, cluster)));
 
 const hasWgmma = ({ architecture }: Gpu, { dtype }: Matmul): boolean =>

@@ -1,8 +1,7 @@
 // A product as warpsight's own kernels run it: C = activation(scale × A × B + bias).
-import { listed, whole } from '../../../core/format.ts';
+import { listed } from '../../../core/format.ts';
 import { InputError, requireInteger } from '../../../core/input-error.ts';
-import { sum } from '../../../core/numbers.ts';
-import { type GemmProblem, INPUT_BYTES, LAYOUTS } from '../problem.ts';
+import { type GemmProblem, INPUT_BYTES, LAYOUTS, requireGroups } from '../problem.ts';
 
 export const INPUT_TYPES = ['bf16', 'fp16', 'tf32', 'fp32', 'fp8'] as const;
 export const OUTPUT_TYPES = ['bf16', 'fp16', 'fp32'] as const;
@@ -23,10 +22,9 @@ export interface Matmul extends GemmProblem {
 
 export type MatmulRequest = Pick<Matmul, 'm' | 'n' | 'k'> & Partial<Matmul>;
 
-const MOST_SIZE = 2 ** 30;
-const MOST_GROUPS = 4096;
+export const MOST_SIZE = 2 ** 30;
 
-export const defaultOutputType = (dtype: InputType): OutputType =>
+const defaultOutputType = (dtype: InputType): OutputType =>
   dtype === 'fp8' ? 'bf16' : dtype === 'tf32' ? 'fp32' : dtype;
 
 export function requireOneOf<Value extends string>(what: string, value: Value, choices: readonly Value[]): void {
@@ -43,10 +41,7 @@ export function checkedMatmul(request: MatmulRequest): Matmul {
   requireOneOf('the activation', activation, ACTIVATIONS);
   const matmul = { m, n, k, batch, dtype, layout, outputType, activation, bias, constantB };
   if (!groups) return matmul;
-  requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);
-  if (sum(groups) !== m)
-    throw new InputError(`the groups have ${whole(sum(groups))} rows in all, but M is ${whole(m)}`);
-  if (batch > 1) throw new InputError('a product has groups or a batch, not both');
+  requireGroups(groups, m, batch);
   if (layout[0] === 'T') throw new InputError('groups are runs of rows in A, so their layout must be NT or NN');
   return { ...matmul, groups };
 }

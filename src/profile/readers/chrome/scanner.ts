@@ -6,7 +6,7 @@ import { CLOSE_BRACKET, COMMA, INCOMPLETE, MALFORMED, OPEN_BRACE, parseEvent, sk
 import { byteText, findNextEvent, salvageEvent } from './salvage-event.ts';
 
 /** The most that one event, or the text before or after the events, may take. */
-export const MAX_PIECE_BYTES = 32 * 2 ** 20;
+const MAX_PIECE_BYTES = 32 * 2 ** 20;
 
 const LIST_START = /^[^{[]{0,64}\[|"traceEvents"\s*:\s*\[/;
 const LAST_EVENT_END = /\}\s*(?=\]\s*(?:,\s*"[^"]*"\s*:|\}?\s*$))/;
