@@ -38,7 +38,7 @@ export function jobSentences({ straggler, waitUs, ranks }: Job, { meanUs, mean }
   const verdict = straggler
     ? `The straggler is ${ranksText(straggler.ranks.slice(0, 1))}: ${straggler.reason}.${straggler.ranks.length > 1 ? ` Also late: ${ranksText(straggler.ranks.slice(1))}.` : ''}`
     : waitUs >= NOTABLE_WAIT_SHARE * meanUs!
-      ? `No rank is late in most steps, but in each the last is ${duration(waitUs)} behind, as with uneven batches or pauses of the host.`
+      ? `No rank is late in most steps, but in the median step the last is ${duration(waitUs)} behind, as with uneven batches or pauses of the host.`
       : 'No rank is late.';
   const exposed = `Communication is exposed for ${duration(mean!.communicationUs)} a step (${percent(mean!.communicationUs / meanUs!)}) on the average rank, and for ${duration(leastUs)} on the one that waits least.`;
   return mean!.communicationUs > 0 ? [verdict, exposed] : [verdict];

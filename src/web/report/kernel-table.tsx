@@ -18,7 +18,7 @@ const ROW_PX = 25;
 const ROWS_IN_VIEW = 14;
 const SPARE_ROWS = 6;
 const LONGEST_CELL = 300;
-const WIDE_PX = 900;
+const WIDE_PX = 960;
 const NARROW_PX = 700;
 const WIDTHS_PX: Readonly<Record<string, number>> = {
   '#': 48,

@@ -34,7 +34,7 @@ export function ReportSettings({ side: { report, request, tracks } }: { side: Si
           onChange={(index) => analyzeAgain({ device: Number(index) })}
         />
       )}
-      {request && tracks && (
+      {request && report.hasTimeline && (
         <label class="choice">
           <span>Step without the profiler, ms</span>
           <input
@@ -48,7 +48,9 @@ export function ReportSettings({ side: { report, request, tracks } }: { side: Si
           />
         </label>
       )}
-      {request && <FileButton label="Add counters or a log…" onFiles={(files) => analyzeAgain({}, files)} />}
+      {request && !report.job && (
+        <FileButton label="Add counters or a log…" onFiles={(files) => analyzeAgain({}, files)} />
+      )}
       {sides.value.length > 1 ? (
         ['Before', 'After'].map((name, index) => (
           <button
