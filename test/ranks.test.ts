@@ -5,7 +5,7 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { JobMerger } from '../src/diagnose/job/job-merger.ts';
 import { reportSchema } from '../src/diagnose/report-schema.ts';
-import { analyzeFile } from '../src/index.ts';
+import { analyzeFile, diffReports } from '../src/index.ts';
 import { saved, scratch, warpsight } from './support/environment.ts';
 import { bf16, findingFor, H100, TraceBuilder } from './support/trace-builder.ts';
 
@@ -52,7 +52,7 @@ function jobTraces(worldSize, unusual = () => ({})) {
 
 async function merged(traces) {
   const merger = new JobMerger();
-  for (const trace of traces) merger.add(await trace.report(), 'a file');
+  for (const trace of traces) merger.add(await trace.report(), 'trace.json');
   return merger.finish();
 }
 
@@ -68,7 +68,8 @@ test('64 ranks, as traces or as saved reports, give one report that names the pl
     'traces',
     Object.fromEntries(traces.map((trace, rank) => [`rank-${rank}.json.gz`, gzipSync(trace.text())])),
   );
-  const report = reportSchema.parse(warpsight('analyze', folder, '--json').json());
+  const merging = warpsight('analyze', folder, '--json');
+  const report = reportSchema.parse(merging.json());
 
   expect(report.job.straggler).toMatchObject({
     ranks: [41],
@@ -86,7 +87,7 @@ test('64 ranks, as traces or as saved reports, give one report that names the pl
   const reports = {};
   for (const rank of traces.keys())
     reports[`${rank}.json`] = JSON.stringify(await analyzeFile(join(folder, `rank-${rank}.json.gz`)));
-  expect(warpsight('analyze', folderOf('reports', reports), '--json', '--jobs', 1).json()).toEqual(report);
+  expect(warpsight('analyze', folderOf('reports', reports), '--json', '--jobs', 1).stdout).toBe(merging.stdout);
   expect(warpsight('analyze', saved('job.json', JSON.stringify(report))).stdout).toMatch(/The straggler is rank 41/);
 });
 
@@ -131,6 +132,58 @@ test('a fix on one rank wins only until another is the slowest, and is not count
   expect(report.combined.stepSavingUs.expected).toBeLessThan(6000 + TRANSFER_US);
 });
 
+test('a rank that pauses now and then is charged with its mean', async () => {
+  const { findings } = await merged(jobTraces(4, (rank, step) => (rank === 1 && step % 2 ? { loadUs: 20_100 } : {})));
+  expect(findingFor({ findings }, 'balance-ranks').stepSavingUs.expected / 10_000).toBeCloseTo(1, 1);
+});
+
+test('ranks that are late for different causes each get their own', async () => {
+  const { job } = await merged(
+    jobTraces(8, (rank) => ({ 2: { firstUs: 7800, secondUs: 3900 }, 5: { loadUs: 2500 } })[rank]),
+  );
+  expect(job.straggler).toMatchObject({
+    ranks: [2, 5],
+    cause: 'several',
+    reason: expect.stringMatching(/30% longer.*on rank 5, its GPU idles/),
+  });
+});
+
+test('waiting is never sold as communication to hide, and calls are matched by step', async () => {
+  const traces = jobTraces(4, (rank, step) => (rank === step ? { loadUs: 9000 } : {}));
+  const lastStep = traces[0].events.findLastIndex(({ name }) => name.startsWith('ProfilerStep'));
+  traces[0].events.length = lastStep;
+  const report = await merged(traces);
+  expect(report.collectives[0].transferUs).toBe(TRANSFER_US);
+  expect(findingFor(report, 'overlap-communication').stepSavingUs.high).toBeLessThanOrEqual(TRANSFER_US);
+  for (const { low, expected, high } of [...report.findings, report.combined].map(({ stepSavingUs }) => stepSavingUs))
+    expect([low <= expected, expected <= high]).toEqual([true, true]);
+});
+
+test('diff scores a cured straggler, and is no gate where a rank is missing', async () => {
+  const [slow, cured] = [jobTraces(4, (rank) => (rank === 2 ? { firstUs: 7800, secondUs: 3900 } : {})), jobTraces(4)];
+  const { prediction } = diffReports(await merged(slow), await merged(cured));
+  expect(prediction.fixes).toEqual(['balance-ranks']);
+  expect(prediction.predictedStepSavingUs.expected / prediction.achievedStepSavingUs).toBeCloseTo(1, 1);
+  expect(diffReports(await merged(slow), await merged(slow.toSpliced(2, 1)), { failOver: 0.05 }).gate.outcome).toBe(
+    'inconclusive',
+  );
+});
+
+test('a stray file, a cut rank or a wrong option cannot hide the straggler', () => {
+  const ranks = jobTraces(4, (rank) => (rank === 2 ? { loadUs: 3000 } : {})).map((trace) => trace.text());
+  ranks[0] = ranks[0].slice(0, ranks[0].lastIndexOf('ncclDevKernel'));
+  const folder = folderOf('stray', {
+    'old.json': jobTraces(2)[0].text(),
+    ...Object.fromEntries(ranks.map((text, rank) => [`rank-${rank}.json`, text])),
+  });
+  const { job } = warpsight('analyze', folder, '--json').json();
+  expect([job.ranks.map(({ rank }) => rank), job.straggler.ranks]).toEqual([[1, 2, 3], [2]]);
+  expect(warpsight('analyze', folder, '--gpu', 't4')).toMatchObject({
+    status: 2,
+    stderr: expect.stringMatching(/does not fit/),
+  });
+});
+
 test('bad files are warnings, and no output replaces a file of the folder', () => {
   const [first, second, third] = jobTraces(4).map((trace) => trace.text());
   const folder = folderOf('mixed', {
@@ -157,7 +210,11 @@ test('bad files are warnings, and no output replaces a file of the folder', () =
 test('two unrelated runs get no straggler', async () => {
   const run = (us) => new TraceBuilder().step((step) => step.kernel('k', us), { count: 3 });
   const { job, warnings } = await merged([run(1000), run(2000)]);
-  expect([job.straggler, warnings[0].message]).toEqual([null, expect.stringMatching(/warpsight diff/)]);
+  expect([job.straggler, job.ranks[1].fileName, warnings[1].message]).toEqual([
+    null,
+    'trace.json',
+    expect.stringMatching(/warpsight diff/),
+  ]);
 });
 
 test('several GPUs in one file are kept apart', async () => {

@@ -39,7 +39,7 @@ const SIGNATURES = {
   cuEventElapsedTime: 'phh',
 };
 
-const NO_GPU = 'no NVIDIA GPU was found; this command needs one, and the others do not';
+const NO_GPU = 'no NVIDIA GPU was found; this command needs one, though analysis and planning do not';
 
 const CAUSES: Readonly<Record<number, string>> = {
   1: 'an argument was refused',

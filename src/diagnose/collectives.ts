@@ -31,8 +31,8 @@ export function bandwidthOf(
 }
 
 /** In each call some rank comes last, and waits for nobody. */
-export const transferUsAcrossRanks = (shortestUs: readonly number[]): number | null =>
-  shortestUs.length > 0 ? mean(shortestUs) : null;
+export const transferUsAcrossRanks = (shortest: Collective['calls']): number | null =>
+  shortest.length > 0 ? mean(shortest.map(({ us }) => us)) : null;
 
 function labelOf(trace: Trace, row: number): Label {
   const { collectives, gpuEvents, hostEvents, opInputs } = trace.profile;
@@ -68,15 +68,15 @@ export function collectiveTable(trace: Trace, timeline: Timeline): Collective[] 
   );
   return totals.map((entry) => {
     const inSteps = rowsOf.get(entry)!.filter((row) => timeline.stepOfRow[row] !== NONE);
-    const callsUs = inSteps
+    const calls = inSteps
       .sort((a, b) => startUs[a]! - startUs[b]!)
       .slice(-CALLS_KEPT)
-      .map((row) => timeline.durationUs[row]!);
+      .map((row) => ({ step: timeline.steps[timeline.stepOfRow[row]!]!.name, us: timeline.durationUs[row]! }));
     return {
       ...entry,
       callsPerStep: entry.perStepUs === null ? null : inSteps.length / timeline.steps.length,
-      callsUs,
-      ...bandwidthOf(entry, callsUs.length > 0 ? Math.min(...callsUs) : null),
+      calls,
+      ...bandwidthOf(entry, calls.length > 0 ? Math.min(...calls.map(({ us }) => us)) : null),
     };
   });
 }

@@ -76,7 +76,7 @@ function judged(
 function savingRange(rows: readonly Judged[]): Range {
   const expected = sumBy(rows, ({ kernel }) => kernel.savingUs!);
   const doubtUs = COUNTER_SPREAD * (sumBy(rows, ({ kernel }) => kernel.totalUs!) - expected);
-  const unsureUs = sumBy(rows, ({ kernel }) => (isLibraryKernel(kernel.shortName) ? kernel.savingUs! : 0));
+  const unsureUs = sumBy(rows, ({ kernel }) => (isLibraryKernel(kernel) ? kernel.savingUs! : 0));
   return { low: Math.max(0, expected - doubtUs - unsureUs), expected, high: expected + doubtUs };
 }
 
@@ -92,7 +92,7 @@ function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
   const { fault } = evidence.verdict!;
   return {
     fix: fault!.fix,
-    ...faultWording(fault!, kernel.shortName, evidence.verdict!, rows.length - 1),
+    ...faultWording(fault!, kernel, evidence.verdict!, rows.length - 1),
     ...savingsOf(rows),
     perSample: false,
     ops: rows.slice(0, 5).map(({ kernel }) => ({

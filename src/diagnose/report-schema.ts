@@ -177,15 +177,17 @@ const jobSchema = z
     ranks: z.array(
       stepTimesSchema.extend({
         rank: z.number(),
+        fileName: text('Set where its number is only its place among the files.'),
         lateUs: z.number().describe("Its time outside exposed communication, less the middle rank's."),
       }),
     ),
-    waitUs: figure('How far the last rank of a step is behind the middle one.'),
+    waitUs: figure('How far the last rank of a step is behind the middle one, on average.'),
+    longestWait: z.object({ rank: z.number(), step: z.string(), us: z.number() }).nullable(),
     straggler: z
       .object({
-        ranks: z.array(z.number()).describe('The latest first; the rest of this is about that one.'),
+        ranks: z.array(z.number()).describe('The latest first, whose lateness this is.'),
         lateUs: z.number(),
-        cause: z.enum(['slow-gpu', 'more-work', 'host', 'copies']),
+        cause: z.enum(['slow-gpu', 'more-work', 'host', 'copies', 'several']),
         reason: z.string(),
       })
       .nullable(),
@@ -244,25 +246,27 @@ export const reportSchema = z
       .array(
         z.object({
           name: z.string(),
+          bytes: figure(),
           device: z.number(),
           count: z.number(),
           totalUs: z.number(),
           perStepUs: figure(),
-          bytes: figure(),
         }),
       )
       .describe('Copies, memsets, and CUDA graphs that were recorded whole.'),
     collectives: z.array(
       z.object({
         name: z.string(),
-        device: z.number(),
-        bytes: figure('The larger of the input and the output of one call.'),
         groupSize: figure(),
+        bytes: figure('The larger of the input and the output of one call.'),
+        device: z.number(),
         count: z.number(),
         totalUs: z.number(),
         perStepUs: figure(),
         callsPerStep: figure(),
-        callsUs: z.array(z.number()).describe('The last calls, in order; over several ranks, the shortest of each.'),
+        calls: z
+          .array(z.object({ step: z.string(), us: z.number() }))
+          .describe('The last calls, in order; over several ranks, the shortest of each.'),
         transferUs: figure('One call with the least waiting for other ranks.'),
         gbPerSecond: figure('Its bytes over transferUs.'),
         busGbPerSecond: figure("That rate on each rank's link, as nccl-tests reports it."),

@@ -7,11 +7,15 @@ import type { Input } from '../diagnose/analyze.ts';
 import type { DiagnoseOptions } from '../diagnose/diagnose.ts';
 import { leftOutWarnings, noneUsable } from '../diagnose/job/job-merger.ts';
 import type { Report } from '../diagnose/report.ts';
+import type { Gpu } from '../hardware/gpu.ts';
+import { findGpu } from '../hardware/lookup.ts';
 import { aboutFile } from './file-errors.ts';
 import { byName, filesOf } from './input-paths.ts';
 import { readFileInput, seemsTrace } from './read-file.ts';
 
-export interface AnalyzeOptions extends DiagnoseOptions {
+export interface AnalyzeOptions extends Omit<DiagnoseOptions, 'gpu'> {
+  /** The card or its name, where the profile does not name one that the catalogue has. */
+  readonly gpu?: Gpu | string;
   /** How many ranks are read at once. By default one for each core, up to four. */
   readonly jobs?: number;
   /** Hears how much of the input has been read, from 0 to 1. */
@@ -29,10 +33,11 @@ async function holdsSeveralTraces(files: readonly string[]): Promise<boolean> {
 
 export async function analyzePaths(
   paths: readonly string[],
-  { jobs = Math.min(DEFAULT_JOBS, availableParallelism()), onProgress = () => {}, ...options }: AnalyzeOptions,
+  { jobs = Math.min(DEFAULT_JOBS, availableParallelism()), onProgress = () => {}, gpu, ...rest }: AnalyzeOptions,
   withTracks: boolean,
 ): Promise<Analysis & { readonly files: readonly string[] }> {
   requireInteger('the number of jobs', jobs, 1, MOST_JOBS);
+  const options = { ...rest, gpu: typeof gpu === 'string' ? findGpu(gpu) : gpu };
   const files = await filesOf(paths);
   const label = labelOf(paths.map((path) => basename(resolve(path))));
   if (await holdsSeveralTraces(files)) {
@@ -55,10 +60,10 @@ export async function analyzePaths(
     }
   if (inputs.length === 0) throw noneUsable(refusals);
   onProgress(1);
-  const { report, ...rest } = await aboutFile(paths.join(', '), async () =>
+  const { report, ...analysis } = await aboutFile(paths.join(', '), async () =>
     analysisOf(label, inputs, options, withTracks),
   );
-  return { ...rest, files, report: { ...report, warnings: [...leftOutWarnings(refusals), ...report.warnings] } };
+  return { ...analysis, files, report: { ...report, warnings: [...leftOutWarnings(refusals), ...report.warnings] } };
 }
 
 /**

@@ -8,12 +8,15 @@ const MOST_FILES = 100_000;
 /** JAX's traces lie at plugins/profile/DATE/. */
 const MOST_DEPTH = 4;
 
+/** Hidden files, and the pages and Markdown that an earlier run wrote there. */
+const NEVER_A_PROFILE = /^\.|\.(html|md)$/;
+
 const sortKey = (path: string): string => path.replace(/\d+/g, (number) => number.padStart(20, '0'));
 export const byName = (a: string, b: string): number =>
   Number(sortKey(a) > sortKey(b)) - Number(sortKey(a) < sortKey(b));
 
 async function collect(folder: string, depth: number, files: string[]): Promise<void> {
-  for (const name of (await readdir(folder)).filter((each) => !each.startsWith('.')).sort(byName)) {
+  for (const name of (await readdir(folder)).filter((each) => !NEVER_A_PROFILE.test(each)).sort(byName)) {
     const path = join(folder, name);
     const found = await stat(path).catch(() => null);
     // A broken link is kept, so that its rank is missed aloud.

@@ -1,11 +1,12 @@
 // Reads a job's files in worker threads. Only a few reports wait at any time, so memory follows the workers.
 import { Worker } from 'node:worker_threads';
+import { InputError } from '../core/input-error.ts';
 import { sum } from '../core/numbers.ts';
 import type { DiagnoseOptions } from '../diagnose/diagnose.ts';
 import { JobMerger } from '../diagnose/job/job-merger.ts';
 import type { Report } from '../diagnose/report.ts';
 
-type Outcome = { readonly report: Report } | { readonly refusal: string };
+type Outcome = { readonly report: Report } | { readonly refusal: string } | { readonly misfit: string };
 export type RankReply = Outcome | { readonly share: number };
 
 class RankReader {
@@ -20,8 +21,15 @@ class RankReader {
       execArgv: [],
     });
     const worker = this.worker.removeAllListeners('message').removeAllListeners('error');
-    return new Promise((resolve) => {
-      worker.on('message', (reply: RankReply) => ('share' in reply ? onShare(reply.share) : resolve(reply)));
+    return new Promise((resolve, reject) => {
+      worker.on('message', (reply: RankReply) => {
+        try {
+          if ('share' in reply) onShare(reply.share);
+          else resolve(reply);
+        } catch (error) {
+          reject(error);
+        }
+      });
       worker.on('error', ({ message }) => {
         this.worker = undefined;
         resolve({ refusal: `${path}: its analysis failed (${message})` });
@@ -52,9 +60,11 @@ export async function analyzeRanks(
       const reading = reader.read(path, (share) =>
         onShare((merged + sum(shares.set(index, share).values())) / files.length),
       );
+      reading.catch(() => {});
       // Merging in the files' order makes the sums the same in every run.
       previousMerge = previousMerge.then(async () => {
         const outcome = await reading;
+        if ('misfit' in outcome) throw new InputError(outcome.misfit);
         if ('report' in outcome) merger.add(outcome.report, path);
         else merger.leaveOut(outcome.refusal);
         shares.delete(index);

@@ -37,11 +37,14 @@ export function savingText(
 
 /** What qualifies a finding's saving, as sentences. */
 export function qualifications(finding: Finding, { findings: all, job }: Report): string[] {
-  const others = finding.overlaps.map((fix) => String(1 + all.findIndex((other) => other.fix === fix)));
+  const others = finding.overlaps
+    .map((fix) => 1 + all.findIndex((other) => other.fix === fix))
+    .sort((a, b) => a - b)
+    .map(String);
   return [
     ...(finding.cappedBy && finding.gpuSavingUs
       ? [
-          `It frees ${duration(finding.gpuSavingUs.expected)} of GPU time, but the step is capped by ${finding.cappedBy}.`,
+          `${gpuSavingUs(finding) > 0 ? `It frees ${duration(gpuSavingUs(finding))} of GPU time, but the` : 'The'} step is capped by ${finding.cappedBy}.`,
         ]
       : []),
     // A job's GPU saving is the average rank's, and its step saving the slowest's.

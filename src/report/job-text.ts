@@ -1,5 +1,7 @@
 // The ranks of a job, and collectives.
 import { byteSize, digits, duration, percent, ranksText } from '../core/format.ts';
+import { largest } from '../core/numbers.ts';
+import { LATE_SHARE } from '../diagnose/job/lateness.ts';
 import type { Collective, Job, Report } from '../diagnose/report.ts';
 import { type Column, ifKnown } from './terminal.ts';
 
@@ -7,16 +9,19 @@ type Rank = Job['ranks'][number];
 
 const RANKS_SHOWN = 8;
 export const COLLECTIVES_SHOWN = 6;
-const NOTABLE_WAIT_SHARE = 0.03;
 
-const time = (heading: string, field: keyof Rank): Column<Rank> => ({
+const time = (heading: string, field: Exclude<keyof Rank, 'fileName'>): Column<Rank> => ({
   heading,
   align: 'right',
   cell: (rank) => duration(rank[field]),
 });
 
 export const RANK_COLUMNS: readonly Column<Rank>[] = [
-  { heading: 'rank', align: 'right', cell: ({ rank }) => String(rank) },
+  {
+    heading: 'rank',
+    align: 'right',
+    cell: ({ rank, fileName }) => (fileName ? `${rank} (${fileName})` : String(rank)),
+  },
   time('late by', 'lateUs'),
   time('step', 'durationUs'),
   time('compute', 'computeUs'),
@@ -32,14 +37,25 @@ export function ranksToShow({ ranks }: Job, showAll: boolean): Rank[] {
   return [...sorted.slice(0, RANKS_SHOWN - 3), sorted[Math.max(RANKS_SHOWN - 3, sorted.length >> 1)]!, sorted.at(-1)!];
 }
 
-export function jobSentences({ straggler, waitUs, ranks }: Job, { meanUs, mean }: Report['steps']): string[] {
-  if (waitUs === null) return [];
+export function jobSentences(
+  { straggler, waitUs, longestWait, ranks }: Job,
+  { meanUs, mean }: Report['steps'],
+): string[] {
+  if (waitUs === null || !longestWait) return [];
+  const notableUs = LATE_SHARE * meanUs!;
   const leastUs = ranks.reduce((least, { communicationUs }) => Math.min(least, communicationUs), Infinity);
-  const verdict = straggler
-    ? `The straggler is ${ranksText(straggler.ranks.slice(0, 1))}: ${straggler.reason}.${straggler.ranks.length > 1 ? ` Also late: ${ranksText(straggler.ranks.slice(1))}.` : ''}`
-    : waitUs >= NOTABLE_WAIT_SHARE * meanUs!
-      ? `No rank is late in most steps, but in the median step the last is ${duration(waitUs)} behind, as with uneven batches or pauses of the host.`
-      : 'No rank is late.';
+  const early = ranks.filter(({ lateUs }) => -lateUs >= notableUs);
+  const isUnsteady = waitUs - (straggler?.lateUs ?? 0) >= notableUs;
+  const verdicts = [
+    straggler &&
+      `The straggler is rank ${straggler.ranks[0]}: ${straggler.reason}.${straggler.ranks.length > 1 ? ` Also late: ${ranksText(straggler.ranks.slice(1))}.` : ''}`,
+    isUnsteady &&
+      `${straggler ? 'W' : 'No rank is steadily late, but w'}aiting for whichever comes last costs ${duration(waitUs)} a step on average. The longest wait is ${duration(longestWait.us)}, for rank ${longestWait.rank} in ${longestWait.step}.`,
+    !isUnsteady &&
+      early.length > 0 &&
+      `Most ranks need up to ${duration(largest(early.map(({ lateUs }) => -lateUs)))} a step more than ${ranksText(early.map(({ rank }) => rank))}.`,
+  ].filter((sentence) => typeof sentence === 'string');
+  const verdict = verdicts.join(' ') || 'No rank is late.';
   const exposed = `Communication is exposed for ${duration(mean!.communicationUs)} a step (${percent(mean!.communicationUs / meanUs!)}) on the average rank, and for ${duration(leastUs)} on the one that waits least.`;
   return mean!.communicationUs > 0 ? [verdict, exposed] : [verdict];
 }

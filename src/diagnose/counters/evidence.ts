@@ -69,8 +69,11 @@ export function withEvidence(kernel: Kernel, { verdict, counters, build }: Evide
   };
 }
 
+type Names = Pick<Kernel, 'name' | 'shortName'>;
+
 /** Its user cannot edit such a kernel, only hope that other inputs select a better one. */
-export const isLibraryKernel = (shortName: string): boolean =>
+export const isLibraryKernel = ({ name, shortName }: Names): boolean =>
+  /^(void )?(at|at_cuda_detail|pytorch_flash)::/.test(name) ||
   /^(nvjet|cutlass|sm\d+_xmma|cudnn|cublas|elementwise |reduce |multi-tensor )/.test(shortName);
 
 const LONGEST_NAME = 40;
@@ -78,14 +81,15 @@ const LONGEST_NAME = 40;
 /** The words of a finding about a fault, told of the kernel that gains most. */
 export function faultWording(
   fault: Fault,
-  shortName: string,
+  kernel: Names,
   verdict: CounterVerdict,
   others: number,
 ): Pick<Finding, 'title' | 'evidence' | 'code' | 'catch'> {
+  const { shortName } = kernel;
   const name = shortName.length > LONGEST_NAME ? `${shortName.slice(0, LONGEST_NAME - 1)}…` : shortName;
   const title = `${fault.title}: ${name}${others > 0 ? ` and ${others} more` : ''}`;
   const cause = `In ${name}, ${verdict.reason}. Without that, ${verdict.nextCeiling} limits it, at ${percent(1 - verdict.savingShare!)} of its time.`;
-  return isLibraryKernel(shortName)
+  return isLibraryKernel(kernel)
     ? {
         title,
         evidence: `${cause} It is a library's kernel, so change the sizes or the layout that it is given.`,

@@ -1,5 +1,5 @@
 // What changed between two reports, and whether the advice came true.
-import { counted, percent } from '../../core/format.ts';
+import { counted, percent, ranksText } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
 import type { Warning } from '../../profile/profile.ts';
 import type { Report } from '../report.ts';
@@ -70,6 +70,9 @@ function doubtAbout({ interval }: TimeChange, metric: Metric, fewestRecorded: nu
     : `One side has only ${counted(fewestRecorded, 'step')}, and wall time needs ${FEWEST_STEPS[metric]}. ${advice}`;
 }
 
+const ranksOf = ({ job }: Report): string => (job ? ranksText(job.ranks.map(({ rank }) => rank)) : 'one profile');
+const stragglerOf = ({ job }: Report): string => (job?.straggler ? ranksText(job.straggler.ranks) : 'none');
+
 function warningsFor(before: Report, after: Report): Warning[] {
   const sides = Object.entries({ Before: before, After: after });
   const messages = {
@@ -79,6 +82,12 @@ function warningsFor(before: Report, after: Report): Warning[] {
     'different-kinds':
       before.hasTimeline !== after.hasTimeline &&
       'Only one is a trace, so this compares a step with all the kernels of the other. To join counters to a trace, analyse them together.',
+    'different-ranks':
+      ranksOf(before) !== ranksOf(after) &&
+      `The sides hold different ranks: ${ranksOf(before)}, then ${ranksOf(after)}.`,
+    straggler:
+      stragglerOf(before) !== stragglerOf(after) &&
+      `The straggler was ${stragglerOf(before)}, and is now ${stragglerOf(after)}.`,
     'no-steps':
       sides.some(([, { steps }]) => steps.count > 0 && !steps.marked) &&
       'A profile without step marks counts as one step, so both must hold the same work.',
@@ -87,7 +96,7 @@ function warningsFor(before: Report, after: Report): Warning[] {
     ...present(messages),
     ...sides.flatMap(([side, { warnings }]) =>
       warnings
-        .filter(({ code }) => DAMAGE_CODES.includes(code))
+        .filter(({ code }) => DAMAGE_CODES.includes(code) || code === 'file-left-out')
         .map(({ code, message }) => ({ code, message: `${side}: ${message}` })),
     ),
   ];
@@ -129,14 +138,14 @@ export function diffReports(before: Report, after: Report, options: DiffOptions 
   const times = { step: compare('step'), gpu: compare('gpu') };
   const step = hasTimelines ? times.step : null;
   // Missing events would pass for a gain.
-  const isDamaged = common.warnings.some(({ code }) => DAMAGE_CODES.includes(code));
+  const isDamaged = common.warnings.some(({ code }) => DAMAGE_CODES.includes(code) || code === 'different-ranks');
   const judged = isDamaged ? { ...times[metric], interval: null } : times[metric];
   const least = metric === 'step' && !isDamaged ? leastStepChange(timesUs(before, 'step'), timesUs(after, 'gpu')) : -1;
   const verdict = verdictOf(judged, least);
   const gate = failOver === undefined ? null : { failOver, outcome: gateOutcome(judged, least, failOver) };
   const inDoubt = verdict === 'inconclusive' || gate?.outcome === 'inconclusive';
   const doubt = isDamaged
-    ? 'A profile has lost events.'
+    ? 'A side has lost events or ranks.'
     : doubtAbout(judged, metric, Math.min(before.steps.count, after.steps.count));
   const workScale = workScaleOf(before, after);
   const ops = matchOps(before, after, workScale);

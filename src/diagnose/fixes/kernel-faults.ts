@@ -13,7 +13,7 @@ export const KERNEL_FAULT_FIXES: readonly Fix[] = FAULTS.map((fault) => ({
     const faulty = [...groupBy(work, ({ group }) => group)].flatMap(([group, launches]) => {
       const verdict = group && evidence.get(group)?.verdict;
       return verdict?.fault === fault && !group!.isCommunication
-        ? { verdict, launches, name: group!.traits.shortName }
+        ? { verdict, launches, names: { name: group!.name, shortName: group!.traits.shortName } }
         : [];
     });
     const main = maxBy(faulty, ({ verdict, launches }) => verdict.savingShare! * gpuUsOf(launches));
@@ -21,7 +21,7 @@ export const KERNEL_FAULT_FIXES: readonly Fix[] = FAULTS.map((fault) => ({
     const change = new Change();
     for (const { verdict, launches } of faulty) change.retime(launches, (1 - verdict.savingShare!) * gpuUsOf(launches));
     return {
-      ...faultWording(fault, main.name, main.verdict, faulty.length - 1),
+      ...faultWording(fault, main.names, main.verdict, faulty.length - 1),
       touched: faulty.flatMap(({ launches }) => launches),
       change,
       newTimeSpread: COUNTER_SPREAD,

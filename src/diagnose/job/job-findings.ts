@@ -16,6 +16,8 @@ const rangeOf = (figure: (end: keyof Range) => number): Range => ({
   expected: figure('expected'),
   high: figure('high'),
 });
+const mapped = (range: Range | null, change: (us: number, end: keyof Range) => number): Range | null =>
+  range && rangeOf((end) => change(range[end], end));
 
 const eachSaving = (range: (field: keyof Savings) => Range | null): Savings => ({
   gpuSavingUs: range('gpuSavingUs'),
@@ -23,58 +25,85 @@ const eachSaving = (range: (field: keyof Savings) => Range | null): Savings => (
   unprofiledStepSavingUs: range('unprofiledStepSavingUs'),
 });
 
-/** `byRank` is null for a rank that the change does not touch. Ranks at the places in `levelled` no longer count. */
-function jobSavings(
-  byRank: readonly (Savings | null)[],
-  ownUs: readonly number[],
-  levelled: readonly number[] = [],
-): Savings {
-  const known = (field: keyof Savings, figure: (us: number[]) => number): Range | null =>
-    byRank.some((savings) => savings?.[field])
-      ? rangeOf((end) => figure(byRank.map((savings) => savings?.[field]?.[end] ?? 0)))
-      : null;
-  const ofSlowest = (savedUs: readonly number[]): number =>
-    largest(ownUs) - largest(ownUs.map((us, place) => (levelled.includes(place) ? -Infinity : us - savedUs[place]!)));
-  return eachSaving((field) => known(field, field === 'gpuSavingUs' ? mean : ofSlowest));
+/**
+ * A rank's own replay takes its wait for others as communication, which overlap or a removed sync would hide. So what
+ * it saves beyond its kernels, copies and idle time is cut by that wait.
+ */
+function withoutHiddenWaits(rank: RankSummary, transferUs: number): RankSummary {
+  const { communicationUs, idleUs, copyUs } = rank.steps.mean!;
+  const waitUs = communicationUs - transferUs;
+  if (waitUs <= 0) return rank;
+  const overlap = rank.savings.get(overlapCommunication.id);
+  const overlappedWaitUs = ((overlap?.gpuSavingUs?.expected ?? 0) * waitUs) / communicationUs;
+  const corrected = (savings: Savings, falseGpuUs: number): Savings => {
+    const gpu = mapped(savings.gpuSavingUs, (us) => (falseGpuUs > 0 ? Math.max(0, us - falseGpuUs) : us));
+    const ownUs = (end: keyof Range): number => Math.max(0, gpu?.[end] ?? 0) + idleUs + copyUs;
+    const cut = (range: Range | null): Range | null =>
+      mapped(range, (us, end) => {
+        const isUnsure = end === 'low' && range!.expected > ownUs('expected');
+        return Math.max(us - waitUs, Math.min(us, isUnsure ? 0 : ownUs(end)));
+      });
+    return eachSaving((field) => (field === 'gpuSavingUs' ? gpu : cut(savings[field])));
+  };
+  const savings = new Map([...rank.savings].map(([fix, own]) => [fix, corrected(own, 0)]));
+  if (overlap)
+    savings.set(
+      overlapCommunication.id,
+      eachSaving((field) => mapped(overlap[field], (us) => (us * transferUs) / communicationUs)),
+    );
+  return { ...rank, savings, combined: rank.combined && corrected(rank.combined, overlappedWaitUs) };
 }
 
-/** A rank alone takes its wait for others as communication to hide. Only what the least waiting rank can hide is real. */
-function withoutHiddenWaits(ranks: readonly RankSummary[]): RankSummary[] {
-  const hiddenBy = ({ savings }: RankSummary): Savings | undefined => savings.get(overlapCommunication.id);
-  const real = hiddenBy(maxBy(ranks, ({ steps }) => -steps.mean!.communicationUs)!);
-  return ranks.map((rank) => {
-    const claimed = hiddenBy(rank);
-    const corrected = (savings: Savings): Savings =>
-      eachSaving(
-        (field) =>
-          savings[field] &&
-          rangeOf(
-            (end) => savings[field]![end] - Math.max(0, (claimed![field]?.[end] ?? 0) - (real?.[field]?.[end] ?? 0)),
-          ),
+class JobPricing {
+  readonly ranks: readonly RankSummary[];
+
+  constructor(
+    summaries: readonly RankSummary[],
+    private readonly lateness: Lateness,
+    private readonly steps: Report['steps'],
+  ) {
+    this.ranks = summaries.map((rank) => withoutHiddenWaits(rank, lateness.transferUs));
+  }
+
+  /** `byRank` is null for a rank that the change does not touch. With `levelsStragglers`, they no longer count. */
+  savings(byRank: readonly (Savings | null)[], levelsStragglers: boolean): Savings {
+    const { ownUs, stragglers, typical, stragglerCostUs } = this.lateness;
+    const counted = [...ownUs.keys()].filter((place) => !levelsStragglers || !stragglers.includes(place));
+    const savedUs = (field: keyof Savings, end: keyof Range, place: number): number =>
+      byRank[place]?.[field]?.[end] ?? 0;
+    const levelledUs = levelsStragglers ? stragglerCostUs : 0;
+    const ofSlowest = (field: keyof Savings, end: keyof Range): number =>
+      largest(counted.map((place) => ownUs[place]!)) -
+      largest(counted.map((place) => ownUs[place]! - savedUs(field, end, place)));
+    const { unprofiledUs, meanUs } = this.steps;
+    // The profiler may have stretched the stragglers' lead too, and no step is shorter than its kernels.
+    const unprofiled = (end: keyof Range): number => {
+      const kernelsUs = this.ranks[typical]!.steps.mean!.computeUs - savedUs('gpuSavingUs', end, typical);
+      return Math.min(
+        Math.max(0, unprofiledUs! - kernelsUs),
+        ofSlowest('unprofiledStepSavingUs', end) + levelledUs * Math.min(1, unprofiledUs! / meanUs!),
       );
-    if (!claimed) return rank;
-    return {
-      ...rank,
-      savings: new Map(rank.savings).set(overlapCommunication.id, corrected(claimed)),
-      combined: rank.combined && corrected(rank.combined),
     };
-  });
-}
+    // The others' collectives shorten, and so do a straggler's kernels and copies.
+    const idleUs = (place: number): number => this.ranks[place]!.steps.mean!.idleUs;
+    const levelledGpuUs = (place: number): number =>
+      Math.max(0, levelledUs - Math.max(0, idleUs(place) - idleUs(typical)));
+    const isPriced = levelsStragglers || byRank.some((savings) => savings?.stepSavingUs);
+    return {
+      gpuSavingUs: isPriced
+        ? rangeOf((end) => mean(ownUs.map((_, place) => savedUs('gpuSavingUs', end, place) + levelledGpuUs(place))))
+        : null,
+      stepSavingUs: isPriced ? rangeOf((end) => ofSlowest('stepSavingUs', end) + levelledUs) : null,
+      unprofiledStepSavingUs: isPriced && unprofiledUs !== null ? rangeOf(unprofiled) : null,
+    };
+  }
 
-/** `worded` has each fix as the rank that gains most put it. */
-export function jobFindings(
-  summaries: readonly RankSummary[],
-  worded: readonly { readonly rank: number; readonly finding: Finding }[],
-  lateness: Lateness,
-  straggler: Straggler | null,
-): Pick<Report, 'findings' | 'combined'> {
-  const { ownUs, lateUs, stragglers, typical } = lateness;
-  const ranks = withoutHiddenWaits(summaries);
-  const leastUs = WORTHWHILE_SHARE * mean(ranks.map(({ steps }) => steps.meanUs!));
-  const priced = worded.map(({ rank, finding }): Finding => {
+  finding(finding: Finding, wordedBy: number): Finding {
+    const { ranks } = this;
+    const { ownUs, lateUs, stragglers, typical } = this.lateness;
     const byRank = ranks.map(({ savings }) => savings.get(finding.fix) ?? null);
-    const having = ranks.filter((_, place) => byRank[place]).map((summary) => summary.rank);
-    const savings = jobSavings(byRank, ownUs);
+    const having = ranks.filter((_, place) => byRank[place]).map(({ rank }) => rank);
+    const savings = this.savings(byRank, false);
     const gainsUs = byRank.map((own) => own?.stepSavingUs?.expected ?? 0);
     const slowest = maxBy(ranks.keys(), (place) => ownUs[place]! - gainsUs[place]!)!;
     const isCapped = (savings.stepSavingUs?.expected ?? 0) < largest(gainsUs) / 2;
@@ -84,26 +113,42 @@ export function jobFindings(
     return {
       ...finding,
       ...savings,
-      evidence: `Found on ${having.length === ranks.length ? 'every rank' : ranksText(having)}${having.length > 1 ? `; these figures are rank ${rank}'s` : ''}. ${finding.evidence}`,
+      evidence: `Found on ${having.length === ranks.length ? 'every rank' : ranksText(having)}${having.length > 1 ? `; these figures are rank ${wordedBy}'s` : ''}. ${finding.evidence}`,
       cappedBy: isCapped ? `rank ${ranks[slowest]!.rank}, which gains less and is then the slowest` : finding.cappedBy,
       overlaps: helpsStraggler ? [...finding.overlaps, STRAGGLER_FIX] : finding.overlaps,
     };
-  });
-  const kept = priced.filter(
-    ({ stepSavingUs, gpuSavingUs }) =>
-      !stepSavingUs || Math.max(stepSavingUs.expected, gpuSavingUs?.expected ?? 0) >= leastUs,
-  );
-  if (straggler)
+  }
+}
+
+/** `worded` has each fix as one rank put it. */
+export function jobFindings(
+  summaries: readonly RankSummary[],
+  worded: readonly { readonly rank: number; readonly finding: Finding }[],
+  { lateness, straggler, steps }: { lateness: Lateness; straggler: Straggler | null; steps: Report['steps'] },
+): Pick<Report, 'findings' | 'combined'> {
+  const pricing = new JobPricing(summaries, lateness, steps);
+  const kept = worded
+    .map(({ rank, finding }) => pricing.finding(finding, rank))
+    .filter(
+      ({ stepSavingUs, gpuSavingUs }) =>
+        !stepSavingUs ||
+        Math.max(stepSavingUs.expected, gpuSavingUs?.expected ?? 0) >= WORTHWHILE_SHARE * steps.meanUs!,
+    );
+  if (straggler) {
+    const levelled = pricing.savings([], true);
     kept.push({
       ...stragglerFinding(straggler, lateness),
+      // Work that is shared out instead of removed slows the other ranks, which can take back half.
+      ...eachSaving((field) => mapped(levelled[field], (us, end) => (end === 'low' ? us / 2 : us))),
       overlaps: kept.filter(({ overlaps }) => overlaps.includes(STRAGGLER_FIX)).map(({ fix }) => fix),
     });
+  }
   const savedUs = ({ unprofiledStepSavingUs, stepSavingUs }: Savings): number =>
     (unprofiledStepSavingUs ?? stepSavingUs)?.expected ?? -Number.MAX_VALUE;
   const findings = kept
     .map((finding) => ({
       ...finding,
-      overlaps: finding.overlaps.filter((fix) => kept.some((other) => other.fix === fix)),
+      overlaps: finding.overlaps.filter((fix) => kept.some((other) => other.fix === fix)).sort(),
     }))
     .sort((a, b) => savedUs(b) - savedUs(a) || a.fix.localeCompare(b.fix));
   const combinable = findings.filter(({ perSample, stepSavingUs }) => !perSample && stepSavingUs);
@@ -111,10 +156,9 @@ export function jobFindings(
     findings,
     combined:
       combinable.length > 1
-        ? jobSavings(
-            ranks.map(({ combined }) => combined),
-            ownUs,
-            stragglers,
+        ? pricing.savings(
+            pricing.ranks.map(({ combined }) => combined),
+            straggler !== null,
           )
         : null,
   };

@@ -1,4 +1,5 @@
 // The kernels, products, copies and collectives of all ranks.
+import { groupBy } from '../../core/collections.ts';
 import { bandwidthOf, transferUsAcrossRanks } from '../collectives.ts';
 import type { Collective, Kernel, Report } from '../report.ts';
 import { RowTotals } from './row-totals.ts';
@@ -15,10 +16,14 @@ function ratesTogether(a: Kernel, b: Kernel): Partial<Kernel> {
   };
 }
 
-/** Calls are matched from the last, since a profile's start is the likelier to be ragged. */
-function shortestCalls({ callsUs: a }: Collective, { callsUs: b }: Collective): Partial<Collective> {
-  const count = Math.min(a.length, b.length);
-  return { callsUs: a.slice(a.length - count).map((us, index) => Math.min(us, b[b.length - count + index]!)) };
+/** Calls are matched by their step, and their place from its end. Where no step is shared, only the fastest says anything. */
+function shortestCalls({ calls: a }: Collective, { calls: b }: Collective): Partial<Collective> {
+  const others = groupBy(b, ({ step }) => step);
+  const matched = a.toReversed().flatMap(({ step, us }) => {
+    const other = others.get(step)?.pop();
+    return other ? { step, us: Math.min(us, other.us) } : [];
+  });
+  return { calls: matched.length > 0 ? matched.reverse() : [...a, ...b].sort((x, y) => x.us - y.us).slice(0, 1) };
 }
 
 export class JobTables {
@@ -59,12 +64,15 @@ export class JobTables {
     const costOf = ({ perStepUs }: { perStepUs: number | null }): number => perStepUs ?? 0;
     const kernels = this.kernels.finish(rankCount, costOf);
     const tables = {
-      kernels: [...kernels.values()],
+      // A rank's own figure for a collective counts its wait as time to win.
+      kernels: [...kernels.values()].map((kernel) =>
+        kernel.kind === 'communication' ? { ...kernel, savingUs: null } : kernel,
+      ),
       products: [...this.products.finish(rankCount, costOf).values()],
       transfers: [...this.transfers.finish(rankCount, costOf).values()],
       collectives: [...this.collectives.finish(rankCount, costOf).values()].map((row) => ({
         ...row,
-        ...bandwidthOf(row, transferUsAcrossRanks(row.callsUs)),
+        ...bandwidthOf(row, transferUsAcrossRanks(row.calls)),
       })),
     };
     return { tables, kernelKeys: [...kernels.keys()] };

@@ -1,30 +1,38 @@
 // Which ranks keep the others waiting. Ranks leave a collective together, so whoever spends longest outside
 // collectives is last to arrive. That needs no common clock.
 import { maxBy } from '../../core/collections.ts';
-import { largest, mean, median } from '../../core/numbers.ts';
-import type { StepTimes } from '../report.ts';
+import { largest, mean } from '../../core/numbers.ts';
+import type { Job, StepTimes } from '../report.ts';
 import type { RankSummary } from './rank-summary.ts';
 
 /** Below this share of a step, ranks differ by no more than cards of one kind do. */
-const LATE_SHARE = 0.03;
+export const LATE_SHARE = 0.03;
+/** Ranks that wait for each other take steps of one length, to within this. */
+const LOCKSTEP_SHARE = 0.1;
 
-export interface Lateness {
-  /** By rank, then by the steps that all have. */
-  readonly steps: readonly (readonly (StepTimes & { name: string })[])[];
+type Steps = readonly (StepTimes & { name: string })[];
+
+export interface Lateness extends Pick<Job, 'waitUs' | 'longestWait'> {
+  /** By rank: the steps that all have, and those of them that lateness is judged on. */
+  readonly steps: readonly Steps[];
+  readonly judged: readonly Steps[];
   readonly matchedByName: boolean;
+  readonly inLockstep: boolean;
   /** By rank: its time outside exposed communication in a step, and how far that is beyond the middle rank's. */
   readonly ownUs: readonly number[];
   readonly lateUs: readonly number[];
   /** Places among the ranks, the latest first. */
   readonly stragglers: readonly number[];
   readonly typical: number;
-  /** By step: what the last rank adds to the middle one, and to the last that is no straggler. */
-  readonly waitsUs: readonly number[];
-  readonly stragglerWaitsUs: readonly number[];
+  /** What the stragglers add to a step, beyond the last of the other ranks. */
+  readonly stragglerCostUs: number;
+  /** Exposed communication on whichever rank comes last in each step, and so with no wait in it. */
+  readonly transferUs: number;
 }
 
 /** Of an even number the lower, so that of two ranks the faster is the norm. */
 const lowMedian = (values: readonly number[]): number => values.toSorted((a, b) => a - b)[(values.length - 1) >> 1]!;
+const smallest = (values: readonly number[]): number => -largest(values.map((value) => -value));
 const ownUsOf = ({ durationUs, communicationUs }: StepTimes): number => durationUs - communicationUs;
 
 function matchedSteps(ranks: readonly RankSummary[]): Pick<Lateness, 'steps' | 'matchedByName'> {
@@ -34,32 +42,53 @@ function matchedSteps(ranks: readonly RankSummary[]): Pick<Lateness, 'steps' | '
   const areNumbered = byName.every((steps, place) => steps.size === all[place]!.length);
   if (areNumbered && common.length > 0)
     return { matchedByName: true, steps: byName.map((steps) => common.map((name) => steps.get(name)!)) };
-  const count = -largest(all.map((steps) => -steps.length));
+  const count = smallest(all.map((steps) => steps.length));
   return { matchedByName: !areNumbered, steps: all.map((steps) => steps.slice(0, count)) };
 }
 
-/** `areCoupled` says whether the ranks are known to wait for each other. */
-export function latenessOf(ranks: readonly RankSummary[], areCoupled: boolean): Lateness {
+/** `areOneJob` says whether the files are known to belong together. */
+export function latenessOf(ranks: readonly RankSummary[], areOneJob: boolean): Lateness {
   const matched = matchedSteps(ranks);
-  const byStep = matched.steps[0]!.map((_, step) => matched.steps.map((steps) => ownUsOf(steps[step]!)));
+  // Profilers start at different moments, which can make any rank late in the first step.
+  const judged = matched.steps.map((steps) => steps.slice(steps.length > 2 ? 1 : 0));
+  const allByStep = matched.steps[0]!.map((_, step) => matched.steps.map((steps) => ownUsOf(steps[step]!)));
+  const byStep = allByStep.slice(-judged[0]!.length);
+  /** Over all steps, as savings are, with the first counting for no more than the others do. */
+  const perStepUs = (costUs: (owns: readonly number[]) => number): number =>
+    Math.min(mean(allByStep.map(costUs)), mean(byStep.map(costUs)));
   const normsUs = byStep.map(lowMedian);
-  // Profilers start at different moments, which makes any rank late once. A straggler is late in most steps.
-  const lateUs = ranks.map((_, place) => lowMedian(byStep.map((owns, step) => owns[place]! - normsUs[step]!)));
-  const stepUs = median(ranks.map(({ steps }) => steps.meanUs!));
+  const stepsUs = judged.map((steps) => mean(steps.map(({ durationUs }) => durationUs)));
+  const stepUs = lowMedian(stepsUs);
+  const inLockstep = areOneJob && largest(stepsUs) - smallest(stepsUs) <= LOCKSTEP_SHARE * stepUs;
+
+  const ownUs = judged.map((steps) => mean(steps.map(ownUsOf)));
+  const middleUs = lowMedian(ownUs);
+  const lateUs = ownUs.map((us) => us - middleUs);
   const leastUs = Math.max(LATE_SHARE * stepUs, largest(lateUs) / 2);
+  const isLateAgain = (place: number): boolean =>
+    byStep.filter((owns, step) => owns[place]! - normsUs[step]! >= LATE_SHARE * stepUs).length >=
+    Math.min(2, byStep.length);
   const stragglers = [...ranks.keys()]
-    .filter((place) => areCoupled && lateUs[place]! >= leastUs)
+    .filter((place) => inLockstep && lateUs[place]! >= leastUs && isLateAgain(place))
     .sort((a, b) => lateUs[b]! - lateUs[a]!);
   const isLate = new Set(stragglers);
+
+  const waitsUs = byStep.map((owns, step) => largest(owns) - normsUs[step]!);
+  const worst = maxBy(waitsUs.keys(), (step) => waitsUs[step]!)!;
+  const last = maxBy(ranks.keys(), (place) => byStep[worst]![place]!)!;
   return {
     ...matched,
-    ownUs: lateUs.map((us) => mean(normsUs) + us),
+    judged,
+    inLockstep,
+    ownUs,
     lateUs,
     stragglers,
-    typical: maxBy(ranks.keys(), (place) => -Math.abs(lateUs[place]!))!,
-    waitsUs: byStep.map((owns, step) => largest(owns) - normsUs[step]!),
-    stragglerWaitsUs: byStep.map((owns) =>
-      Math.max(0, largest(owns) - largest(owns.filter((_, place) => !isLate.has(place)))),
+    typical: ownUs.indexOf(middleUs),
+    waitUs: inLockstep ? perStepUs((owns) => largest(owns) - lowMedian(owns)) : null,
+    longestWait: inLockstep ? { rank: ranks[last]!.rank, step: judged[last]![worst]!.name, us: waitsUs[worst]! } : null,
+    stragglerCostUs: perStepUs((owns) => largest(owns) - largest(owns.filter((_, place) => !isLate.has(place)))),
+    transferUs: mean(
+      matched.steps[0]!.map((_, step) => smallest(matched.steps.map((steps) => steps[step]!.communicationUs))),
     ),
   };
 }

@@ -1,8 +1,9 @@
 // Why a rank is late, from how its step differs from that of a typical rank.
-import { maxBy } from '../../core/collections.ts';
+import { groupBy, maxBy } from '../../core/collections.ts';
 import { duration, percent, ranksText } from '../../core/format.ts';
-import { mean, median, sumBy } from '../../core/numbers.ts';
-import type { Finding, StepTimes, Straggler } from '../report.ts';
+import { sumBy } from '../../core/numbers.ts';
+import type { Finding, Savings, StepTimes, Straggler } from '../report.ts';
+import { meanTimes } from './job-steps.ts';
 import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
 
@@ -27,6 +28,7 @@ const ADVICE: Readonly<Record<Straggler['cause'], Pick<Finding, 'code' | 'catch'
     catch:
       "Look at its data loading, logging, checkpoints and CPU affinity. The profiler's own cost may differ by rank.",
   },
+  several: { verb: 'Level', code: [], catch: 'The saving needs every cause to be cured.' },
   copies: {
     verb: 'Speed up the copies of',
     code: ['nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current --format=csv  # on that node'],
@@ -73,33 +75,55 @@ function explainIdle(late: RankSummary, typical: RankSummary, extraUs: number): 
   return { cause: 'host', reason: `its GPU idles for ${duration(extraUs)} more${where}` };
 }
 
-export function stragglerOf(
+/** Each part that makes a quarter of its lateness or more, the largest first. */
+function explanationsOf(
+  place: number,
   ranks: readonly RankSummary[],
-  { stragglers, typical, steps, lateUs }: Lateness,
-): Straggler | null {
-  const [place] = stragglers;
-  if (place === undefined) return null;
-  const extraUs = (part: keyof StepTimes): number =>
-    median(steps[place]!.map((step, index) => step[part] - steps[typical]![index]![part]));
-  const part = maxBy(['computeUs', 'idleUs', 'copyUs'] as const, extraUs)!;
-  const explanation: Explanation =
-    part === 'copyUs'
-      ? { cause: 'copies', reason: `its copies take ${duration(extraUs(part))} more` }
-      : (part === 'idleUs' ? explainIdle : explainCompute)(ranks[place]!, ranks[typical]!, extraUs(part));
-  return { ranks: stragglers.map((each) => ranks[each]!.rank), lateUs: lateUs[place]!, ...explanation };
+  { typical, judged, lateUs }: Lateness,
+): Explanation[] {
+  const [late, usual] = [meanTimes(judged[place]!), meanTimes(judged[typical]!)];
+  const extraUs = (part: keyof StepTimes): number => late[part] - usual[part];
+  return (['computeUs', 'idleUs', 'copyUs'] as const)
+    .filter((part) => extraUs(part) >= lateUs[place]! / 4)
+    .sort((a, b) => extraUs(b) - extraUs(a))
+    .map((part) =>
+      part === 'copyUs'
+        ? { cause: 'copies', reason: `its copies take ${duration(extraUs(part))} more` }
+        : (part === 'idleUs' ? explainIdle : explainCompute)(ranks[place]!, ranks[typical]!, extraUs(part)),
+    );
 }
 
-export function stragglerFinding({ ranks, lateUs, cause, reason }: Straggler, { stragglerWaitsUs }: Lateness): Finding {
+export function stragglerOf(ranks: readonly RankSummary[], lateness: Lateness): Straggler | null {
+  const { stragglers, lateUs } = lateness;
+  const explained = stragglers.map((place) => {
+    const parts = explanationsOf(place, ranks, lateness);
+    return {
+      rank: ranks[place]!.rank,
+      causes: parts.map(({ cause }) => cause),
+      reason: parts.map(({ reason }) => reason).join(', and '),
+    };
+  });
+  const [latest, ...unlike] = [...groupBy(explained, ({ causes }) => String(causes.toSorted())).values()].map(
+    ([first]) => first!,
+  );
+  if (!latest) return null;
+  return {
+    ranks: explained.map(({ rank }) => rank),
+    lateUs: lateUs[stragglers[0]!]!,
+    cause: unlike.length > 0 || latest.causes.length !== 1 ? 'several' : latest.causes[0]!,
+    reason: [latest.reason, ...unlike.map(({ rank, reason }) => `on rank ${rank}, ${reason}`)].join('; '),
+  };
+}
+
+export function stragglerFinding(
+  { ranks, lateUs, cause, reason }: Straggler,
+  { steps }: Lateness,
+): Omit<Finding, keyof Savings | 'overlaps'> {
   const { verb, ...advice } = ADVICE[cause];
-  const expected = Math.min(lateUs, mean(stragglerWaitsUs));
-  const fewSteps = stragglerWaitsUs.length < 3 ? ' With under three steps, this may be chance.' : '';
+  const fewSteps = steps[0]!.length < 3 ? ' With under three steps, this may be chance.' : '';
   return {
     fix: STRAGGLER_FIX,
-    title: `${verb} ${ranksText(ranks)}`,
-    gpuSavingUs: null,
-    // Work that is shared out instead of removed slows the other ranks, which can take back half.
-    stepSavingUs: { low: expected / 2, expected, high: lateUs },
-    unprofiledStepSavingUs: null,
+    title: `${verb} ${ranksText(ranks)}${cause === 'several' ? ' with the rest' : ''}`,
     perSample: false,
     evidence: `Rank ${ranks[0]} needs ${duration(lateUs)} a step more than a typical rank, and the others wait for it: ${reason}.${fewSteps}`,
     ...advice,
@@ -107,6 +131,5 @@ export function stragglerFinding({ ranks, lateUs, cause, reason }: Straggler, { 
     kernels: [],
     sources: [],
     cappedBy: null,
-    overlaps: [],
   };
 }

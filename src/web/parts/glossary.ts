@@ -20,7 +20,7 @@ const TIMES = {
 };
 
 const RANKS = {
-  'late by': "Its time outside exposed communication, less the middle rank's. The others wait that long for it.",
+  'late by': "Its mean time outside exposed communication, less the middle rank's. The others wait that long for it.",
   size: "The larger of one call's input and output.",
   ranks: 'How many ranks take part in a call.',
   transfer: 'One call with the least waiting for other ranks.',

@@ -1,0 +1,126 @@
+// Merges the reports of a job's ranks, one at a time, into one report. Saved reports give the same as their traces.
+import { getOrCreate, unique } from '../../core/collections.ts';
+import { listed, ranksText } from '../../core/format.ts';
+
+import type { Warning } from '../../profile/profile.ts';
+import type { Finding, Report } from '../report.ts';
+import { present } from '../warnings.ts';
+import { jobFindings } from './job-findings.ts';
+import { jobSteps, meanTimes } from './job-steps.ts';
+import { JobTables } from './job-tables.ts';
+import { type Lateness, latenessOf } from './lateness.ts';
+import { type RankSummary, summarizeRank } from './rank-summary.ts';
+import { stragglerOf } from './straggler.ts';
+
+const CARDS_NAMED = 5;
+
+export class JobBuilder {
+  private readonly fileNames = new Map<number, string | null>();
+  private readonly ranks = new Map<number, RankSummary>();
+  private readonly tables = new JobTables();
+  private readonly worded = new Map<
+    string,
+    { rank: number; communicationUs: number; finding: Finding; kernelKeys: string[] }
+  >();
+  private readonly warnings = new Map<string, { rank: number; message: string; ranks: Set<number> }>();
+
+  constructor(private readonly first: Report) {}
+
+  has(rank: number): boolean {
+    return this.ranks.has(rank);
+  }
+
+  /** `fileName` is for a rank whose number is only its place among the files. */
+  add(report: Report, rank: number, fileName: string | null): void {
+    this.fileNames.set(rank, fileName);
+    this.ranks.set(rank, summarizeRank(report, rank));
+    const keys = this.tables.add(report, rank);
+    for (const finding of report.findings) {
+      const best = this.worded.get(finding.fix);
+      // The words of the rank that waits least hold the least waiting.
+      const { communicationUs } = report.steps.mean!;
+      if (!best || (best.communicationUs - communicationUs || best.rank - rank) > 0)
+        this.worded.set(finding.fix, {
+          rank,
+          communicationUs,
+          finding,
+          kernelKeys: finding.kernels.map((index) => keys[index]!),
+        });
+    }
+    for (const { code, message } of report.warnings) {
+      const seen = getOrCreate(this.warnings, code, () => ({ rank, message, ranks: new Set<number>() }));
+      seen.ranks.add(rank);
+      if (rank < seen.rank) Object.assign(seen, { rank, message });
+    }
+  }
+
+  private warningsFor(ranks: readonly RankSummary[], { matchedByName, inLockstep }: Lateness): Warning[] {
+    const { rank, worldSize } = this.first;
+    const cards = unique(ranks.map(({ device }) => device.name ?? 'unknown'));
+    // A waiting rank's replay cannot be shortened, so this says something only where all agree.
+    const fromRanks = [...this.warnings]
+      .filter(([code, seen]) => code !== 'step-time-too-short' || seen.ranks.size === ranks.length)
+      .sort()
+      .map(([code, { rank: source, message, ranks: having }]) => ({
+        code,
+        message:
+          having.size === ranks.length
+            ? message
+            : `On ${ranksText([...having])}${having.size > 1 ? ` (the figures are rank ${source}'s)` : ''}: ${message}`,
+      }));
+    return [
+      ...present({
+        'ranks-missing':
+          worldSize !== null &&
+          ranks.length < worldSize &&
+          `Only ${ranks.length} of the job's ${worldSize} ranks are here. A later one may be among the rest.`,
+        'no-ranks': rank === null && `The files name no rank, so the numbers come from their names or their order.`,
+        'not-one-job':
+          !inLockstep &&
+          'The files do not seem to be ranks that wait for each other, so no straggler is named. To compare two runs, use `warpsight diff`.',
+        'step-times-differ':
+          unique(ranks.map(({ steps }) => steps.unprofiledUs === null)).length > 1 &&
+          'Only some reports were made with --step-time, so all savings are for the profiled step.',
+        'steps-differ': !matchedByName && 'The ranks have no step in common, so steps are matched by their order.',
+        'different-gpus': cards.length > 1 && `The ranks' cards differ: ${listed(cards.slice(0, CARDS_NAMED))}.`,
+      }),
+      ...fromRanks,
+    ];
+  }
+
+  finish(): Report {
+    const { first } = this;
+    if (this.ranks.size === 1) return first;
+    const ranks = [...this.ranks.values()].sort((a, b) => a.rank - b.rank);
+    const lateness = latenessOf(ranks, first.rank !== null || ranks.every(({ hasCollectives }) => hasCollectives));
+    const { steps, floors } = jobSteps(ranks, lateness);
+    const straggler = stragglerOf(ranks, lateness);
+    const { tables, kernelKeys } = this.tables.finish(ranks.length);
+    const places = new Map(kernelKeys.map((key, index) => [key, index]));
+    const worded = [...this.worded.values()].map(({ rank, finding, kernelKeys: keys }) => ({
+      rank,
+      finding: { ...finding, kernels: unique(keys.flatMap((key) => places.get(key) ?? [])).sort((a, b) => a - b) },
+    }));
+    return {
+      ...first,
+      device: ranks[0]!.device,
+      rank: null,
+      job: {
+        ranks: ranks.map(({ rank }, place) => ({
+          rank,
+          fileName: this.fileNames.get(rank)!,
+          ...meanTimes(lateness.judged[place]!),
+          lateUs: lateness.lateUs[place]!,
+        })),
+        waitUs: lateness.waitUs,
+        longestWait: lateness.longestWait,
+        straggler,
+      },
+      steps,
+      floors,
+      ...jobFindings(ranks, worded, { lateness, straggler, steps }),
+      ...tables,
+      warnings: this.warningsFor(ranks, lateness),
+    };
+  }
+}
