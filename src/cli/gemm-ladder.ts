@@ -4,7 +4,7 @@ import { findGpu, identifyDevice } from '../hardware/lookup.ts';
 import type { Ladder, LadderRung } from '../kernels/ladder.ts';
 import { matmulName } from '../model/gemm/own/matmul.ts';
 import { loadGpu } from '../node/user-files.ts';
-import { type Column, section, type Terminal, table, wrapped } from '../report/terminal.ts';
+import { rightColumn, section, type Terminal, table, wrapped } from '../report/terminal.ts';
 import { gemmShape, gpuOption, jsonOption } from './arguments.ts';
 import { accuracyText, failIfWrong, ratioText } from './bench-text.ts';
 import { printResult } from './output.ts';
@@ -17,11 +17,7 @@ function ladderText(
   screen: Terminal,
 ): string[] {
   const isMeasured = rungs[0]!.measured !== null;
-  const figure = (heading: string, cell: Column<LadderRung>['cell']): Column<LadderRung> => ({
-    heading,
-    align: 'right',
-    cell,
-  });
+  const figure = rightColumn<LadderRung>;
   const lines = table(
     rungs,
     [

@@ -1,7 +1,8 @@
 import { Command } from '@commander-js/extra-typings';
 import { digits, duration } from '../core/format.ts';
+import { requireOneOf } from '../core/input-error.ts';
 import type { GoalResult } from '../kernels/speed-table.ts';
-import { matmulName, requireOneOf } from '../model/gemm/own/matmul.ts';
+import { matmulName } from '../model/gemm/own/matmul.ts';
 import { ifKnown, section, type Terminal, table } from '../report/terminal.ts';
 import { jsonOption } from './arguments.ts';
 import { accuracyText, failIfWrong, ratioText } from './bench-text.ts';

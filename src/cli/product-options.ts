@@ -10,7 +10,7 @@ import {
   type MatmulRequest,
   OUTPUT_TYPES,
 } from '../model/gemm/own/matmul.ts';
-import { LAYOUTS } from '../model/gemm/problem.ts';
+import { LAYOUTS, MOST_GROUPS } from '../model/gemm/problem.ts';
 import { jsonOption, sizes, wholeNumber } from './arguments.ts';
 
 export const dtypeOption = () =>
@@ -44,7 +44,7 @@ export const productCommand = (name: string) =>
 
 /** One number is a count of even groups; more are each group's rows. */
 export const groupRows = (m: number, given: readonly number[] | undefined): readonly number[] | undefined =>
-  given?.length === 1 ? evenGroups(m, requireInteger('the number of groups', given[0]!, 1, 4096)) : given;
+  given?.length === 1 ? evenGroups(m, requireInteger('the number of groups', given[0]!, 1, MOST_GROUPS)) : given;
 
 export const matmulFrom = (shape: MatmulRequest, options: Partial<Matmul>): Matmul =>
   checkedMatmul({ ...options, ...shape, groups: groupRows(shape.m, options.groups) });

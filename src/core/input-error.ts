@@ -1,3 +1,5 @@
+import { listed } from './format.ts';
+
 /** Something the user gave is unusable. The message is one line that names the cause; the command exits with 2. */
 export class InputError extends Error {
   override readonly name = 'InputError';
@@ -7,4 +9,8 @@ export function requireInteger(what: string, value: number, least: number, most:
   if (!Number.isInteger(value) || value < least || value > most)
     throw new InputError(`${what} must be a whole number from ${least} to ${most}, not ${value}`);
   return value;
+}
+
+export function requireOneOf<Value extends string>(what: string, value: Value, choices: readonly Value[]): void {
+  if (!choices.includes(value)) throw new InputError(`${what} must be ${listed(choices, 'or')}, not "${value}"`);
 }

@@ -90,6 +90,7 @@ const savingsOf = (rows: readonly Judged[]): Savings => ({
 function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
   const { kernel, evidence } = maxBy(rows, (row) => row.kernel.savingUs!)!;
   const { fault } = evidence.verdict!;
+  const places = new Map(all.map((row, place) => [row, place]));
   return {
     fix: fault!.fix,
     ...faultWording(fault!, kernel, evidence.verdict!, rows.length - 1),
@@ -101,7 +102,7 @@ function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
       launchesPerStep: kernel.launches,
       perStepUs: kernel.totalUs!,
     })),
-    kernels: rows.map((row) => all.indexOf(row)),
+    kernels: rows.map((row) => places.get(row)!),
     sources: [],
     cappedBy: null,
     overlaps: [],

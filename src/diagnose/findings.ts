@@ -8,6 +8,7 @@ import { OTHER_WORDINGS } from './fixes/other-frameworks.ts';
 import { Pricing, type Spreads, UNKNOWN_SAVINGS } from './pricing.ts';
 import { Change } from './replay/change.ts';
 import type { Finding, Savings } from './report.ts';
+import { rankingUs } from './savings.ts';
 import { gpuUsOf } from './workload.ts';
 
 export interface Advice {
@@ -28,8 +29,7 @@ interface Priced {
 const WORTHWHILE = { step: 0.02, gpu: 0.02, unpriced: 0.1 };
 const MOST_LISTED = 5;
 
-const stepSavingOf = ({ savings }: Priced): number =>
-  (savings.unprofiledStepSavingUs ?? savings.stepSavingUs)?.expected ?? -Number.MAX_VALUE;
+const stepSavingOf = ({ savings }: Priced): number => rankingUs(savings);
 const gpuSavingOf = ({ savings }: Priced): number => savings.gpuSavingUs?.expected ?? -1;
 
 /** Those that are priced, and leave the step the same work. */

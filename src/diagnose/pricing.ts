@@ -6,6 +6,7 @@ import type { FixContext, Proposal } from './fixes/fix.ts';
 import { Change } from './replay/change.ts';
 import type { Replayed } from './replay/replay.ts';
 import type { Range, Savings } from './report.ts';
+import { mappedRange, shownStepSaving } from './savings.ts';
 
 export type Spreads = Pick<Proposal, 'newTimeSpread' | 'savingSpread' | 'hostSpread'>;
 
@@ -13,12 +14,6 @@ export const UNKNOWN_SAVINGS: Savings = { gpuSavingUs: null, stepSavingUs: null,
 
 // Host time differs this much between two runs of the same code, so a step saving that rests on it is less certain.
 const HOST_SPREAD = 0.1;
-
-const scaled = ({ low, expected, high }: Range, scale: number): Range => ({
-  low: low * scale,
-  expected: expected * scale,
-  high: high * scale,
-});
 
 export class Pricing {
   readonly baseline: Replayed;
@@ -73,14 +68,16 @@ export class Pricing {
       stepSavingUs: stepRange(baseline.stepUs, profiled, stepUs),
       unprofiledStepSavingUs:
         unprofiled &&
-        scaled(stepRange(unprofiled.stepUs, replays(unprofiled.hostScale), unprofiled.stepUs), unprofiled.savingScale),
+        mappedRange(
+          stepRange(unprofiled.stepUs, replays(unprofiled.hostScale), unprofiled.stepUs),
+          (us) => us * unprofiled.savingScale,
+        ),
     };
   }
 
   /** What keeps the step from gaining as much as the GPU does, or null. */
-  cappedBy(change: Change, { gpuSavingUs, stepSavingUs, unprofiledStepSavingUs }: Savings): string | null {
-    if ((unprofiledStepSavingUs ?? stepSavingUs)!.expected >= 0.7 * gpuSavingUs!.expected || change.workScale > 1)
-      return null;
+  cappedBy(change: Change, savings: Savings): string | null {
+    if (shownStepSaving(savings)!.expected >= 0.7 * savings.gpuSavingUs!.expected || change.workScale > 1) return null;
     const { replay, unprofiled, trace } = this.context;
     const after = replay.run(change, { hostScale: unprofiled?.hostScale });
     const setting = unprofiled

@@ -1,15 +1,15 @@
 // The figures about a step as a whole, and about how much of it the floors cover.
 import { addTo, maxBy, rankedKeys } from '../core/collections.ts';
 import { percent } from '../core/format.ts';
-import { mean, sumBy } from '../core/numbers.ts';
+import { sumBy } from '../core/numbers.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { arithmeticUs } from '../model/roofline.ts';
 import type { KernelGroup } from './attribution/groups.ts';
 import { isMatrixKind, kindOf } from './attribution/kernel-row.ts';
 import type { KernelKind } from './attribution/names.ts';
-import { stepTimes } from './breakdown.ts';
+import { meanTimes, stepTimes } from './breakdown.ts';
 import { explainIdle } from './idle.ts';
-import type { Kernel, Report, StepTimes } from './report.ts';
+import type { Kernel, Report } from './report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
 
@@ -53,7 +53,7 @@ export function summarizeSteps(
 ): Omit<Report['steps'], 'unprofiledUs'> {
   const each = stepTimes(trace, timeline);
   const count = each.length;
-  const meanOf = (field: keyof StepTimes): number => mean(each.map((step) => step[field]));
+  const mean = count > 0 ? meanTimes(each) : null;
   const usByKind = new Map<KernelKind, number>();
   for (const group of groups) if (group.usInSteps > 0) addTo(usByKind, kindOf(group), group.usInSteps / count);
   const memory = trace.profile.peakMemoryByDevice;
@@ -61,18 +61,9 @@ export function summarizeSteps(
   const peak = memory.get(timeline.device) ?? (memory.size === 1 ? [...memory.values()][0] : undefined);
   return {
     count,
-    meanUs: count > 0 ? meanOf('durationUs') : null,
+    meanUs: mean?.durationUs ?? null,
     marked: timeline.marked,
-    mean:
-      count > 0
-        ? {
-            durationUs: meanOf('durationUs'),
-            computeUs: meanOf('computeUs'),
-            communicationUs: meanOf('communicationUs'),
-            copyUs: meanOf('copyUs'),
-            idleUs: meanOf('idleUs'),
-          }
-        : null,
+    mean,
     each,
     ...explainIdle(trace, timeline),
     launchesPerStep: count > 0 ? sumBy(groups, (group) => group.launchesInSteps) / count : null,

@@ -170,7 +170,7 @@ export function buildTracks(
     );
   }
   const countIn = (levels: readonly Spans[]): number => levels.reduce((total, { count }) => total + count, 0);
-  const quietest = [...threads.values()].sort((a, b) => countIn(b) - countIn(a)).slice(MOST_THREADS);
+  const quietest = new Set([...threads.values()].sort((a, b) => countIn(b) - countIn(a)).slice(MOST_THREADS));
 
   const smShareOf = (row: number): number | null =>
     trace.runsCode(row) ? (kernels[kernelOf(row)]?.launch?.smEfficiency ?? null) : 0;
@@ -182,7 +182,7 @@ export function buildTracks(
       .sort(([a], [b]) => a - b)
       .map(([id, spans]) => lane('stream', id === NONE || id === Infinity ? 'other streams' : `stream ${id}`, spans)),
     ...[...threads.values()]
-      .filter((levels) => !quietest.includes(levels))
+      .filter((levels) => !quietest.has(levels))
       .flatMap((levels, index) =>
         levels
           .filter(Boolean)
@@ -203,6 +203,6 @@ export function buildTracks(
     durationUs: endUs - originUs,
     names: [...names.keys()],
     lanes,
-    omittedEvents: host.omitted + countIn(quietest.flat()),
+    omittedEvents: host.omitted + countIn([...quietest].flat()),
   };
 }

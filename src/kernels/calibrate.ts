@@ -2,6 +2,7 @@
 import { median } from '../core/numbers.ts';
 import { CALIBRATION_SIDE, type Measured, type NumberType } from '../hardware/gpu.ts';
 import type { GpuDescription } from '../hardware/gpu-file.ts';
+import { LINE_BYTES } from '../hardware/sm-timing.ts';
 import { checkedMatmul, INPUT_TYPES } from '../model/gemm/own/matmul.ts';
 import { fastestCublas } from './baseline.ts';
 import { catalogueCard } from './card.ts';
@@ -13,7 +14,6 @@ import { timeInBursts, timeUnderLoad } from './timing.ts';
 export const CALIBRATE_SOURCE: KernelSource = { fileName: 'calibrate.cu', defines: {} };
 const THREADS = 256;
 const CHUNK_BYTES = 16;
-const LINE_BYTES = 128;
 const READ_BYTES_PER_BLOCK = 4 * THREADS * CHUNK_BYTES;
 const LEVEL = { shared: 0, l1: 1, beyondL1: 2 };
 const HOPS = 20_000;

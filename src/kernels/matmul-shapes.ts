@@ -1,5 +1,5 @@
 // Works out the product that some tensors describe, or says what does not fit.
-import { InputError } from '../core/input-error.ts';
+import { InputError, requireOneOf } from '../core/input-error.ts';
 import {
   type Activation,
   checkedMatmul,
@@ -7,7 +7,6 @@ import {
   type InputType,
   type Matmul,
   type OutputType,
-  requireOneOf,
 } from '../model/gemm/own/matmul.ts';
 import { LAYOUTS, type Layout } from '../model/gemm/problem.ts';
 import type { Tensor } from './tensor.ts';

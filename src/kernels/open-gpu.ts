@@ -1,7 +1,7 @@
 // The library's handle on one GPU. It owns every tensor made through it.
 import { getOrCreate } from '../core/collections.ts';
-import { InputError, requireInteger } from '../core/input-error.ts';
-import { INPUT_TYPES, type InputType, matmulName, requireOneOf } from '../model/gemm/own/matmul.ts';
+import { InputError, requireInteger, requireOneOf } from '../core/input-error.ts';
+import { INPUT_TYPES, type InputType, MOST_SIZE, matmulName } from '../model/gemm/own/matmul.ts';
 import { type MatmulOptions, matmulOf } from './matmul-shapes.ts';
 import { fillRandom } from './operands.ts';
 import { type Multiply, Runner } from './runner.ts';
@@ -49,7 +49,7 @@ class OpenGpu implements GpuHandle {
   tensor(shape: readonly number[], dtype: TensorType, values?: ArrayLike<number>): DeviceTensor {
     requireOneOf('the type', dtype, TENSOR_TYPES);
     requireInteger("a tensor's number of sizes", shape.length, 1, 3);
-    for (const size of shape) requireInteger("a tensor's size", size, 1, 2 ** 30);
+    for (const size of shape) requireInteger("a tensor's size", size, 1, MOST_SIZE);
     return this.scope(() => {
       const tensor = new DeviceTensor(this.runner.device, Object.freeze([...shape]), dtype, (freed) =>
         this.tensors.delete(freed),

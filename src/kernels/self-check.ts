@@ -1,4 +1,5 @@
 // Every kernel family against an fp64 reference, in each type, layout and epilogue, at sizes chosen to break it.
+import { sum } from '../core/numbers.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { ladderRungs, pipelinedConfigs, REGISTER_TILED, rankConfigs } from '../model/gemm/own/choose.ts';
 import { type KernelConfig, skinny } from '../model/gemm/own/configs.ts';
@@ -84,7 +85,7 @@ export function checkCases(gpu: Gpu): Case[] {
   add(FEW_ROWS, { constantB: true }, (matmul) => rankConfigs(gpu, matmul).slice(0, 4));
   for (const groups of isHopper ? GROUPS : [])
     for (const request of [{}, { layout: 'NN', bias: true, activation: 'silu' }, { dtype: 'tf32' }] as const) {
-      const m = groups.reduce((a, b) => a + b);
+      const m = sum(groups);
       add(
         [
           [m, 520, 200],

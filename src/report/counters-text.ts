@@ -1,7 +1,7 @@
 // What counters and compiler logs say of a kernel.
 import { byteSize, digits, percent, whole } from '../core/format.ts';
 import type { Kernel } from '../diagnose/report.ts';
-import { type Column, type Fact, ifKnown } from './terminal.ts';
+import { type Column, type Fact, figureColumn, ifKnown } from './terminal.ts';
 
 type Summary = NonNullable<Kernel['counters']>;
 
@@ -85,12 +85,8 @@ export function buildFacts({
 }
 
 export function buildColumns(kernels: readonly Kernel[]): Column<Kernel>[] {
-  const count = (heading: string, value: (build: NonNullable<Kernel['build']>) => number | null): Column<Kernel> => ({
-    heading,
-    align: 'right',
-    cell: ({ build }) => ifKnown(build && value(build), whole),
-    value: ({ build }) => build && value(build),
-  });
+  const count = (heading: string, value: (build: NonNullable<Kernel['build']>) => number | null): Column<Kernel> =>
+    figureColumn(heading, ({ build }) => build && value(build), whole);
   const sizes = kernels.find(({ build }) => build?.occupancyByBlockSize.length)?.build?.occupancyByBlockSize ?? [];
   return [
     { heading: 'kernel', elastic: true, cell: ({ name }) => name.replace(/^void /, '') },

@@ -2,14 +2,14 @@ import { maxBy } from '../core/collections.ts';
 import { duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { Finding, Range, Report, Savings } from '../diagnose/report.ts';
+import { shownStepSaving } from '../diagnose/savings.ts';
 import { type Terminal, wrapped } from './terminal.ts';
 
 const FINDINGS_IN_FULL = 3;
 /** A figure this far above its visible parts needs a word. */
 const UNEXPLAINED_RATIO = 1.15;
 
-const shownSavingUs = (savings: Savings): number =>
-  (savings.unprofiledStepSavingUs ?? savings.stepSavingUs)?.expected ?? 0;
+const shownSavingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? 0;
 const gpuSavingUs = (savings: Savings): number => savings.gpuSavingUs?.expected ?? 0;
 
 export function rangeText({ low, expected, high }: Range, per = ' a step'): string {
@@ -23,7 +23,7 @@ export function savingText(
   savings: Savings & { perSample?: boolean },
   { meanUs, unprofiledUs }: Report['steps'],
 ): string {
-  const [saving, stepUs] = [savings.unprofiledStepSavingUs ?? savings.stepSavingUs, unprofiledUs ?? meanUs];
+  const [saving, stepUs] = [shownStepSaving(savings), unprofiledUs ?? meanUs];
   if (!saving && savings.gpuSavingUs) return `saves ${rangeText(savings.gpuSavingUs, '')} of GPU time`;
   if (!saving || !stepUs) return 'saving not known';
   const share = saving.expected / stepUs;

@@ -1,15 +1,11 @@
 import { digits, whole } from '../core/format.ts';
 import type { Gpu, NumberType } from '../hardware/gpu.ts';
-import { type Column, ifKnown, type Terminal, table } from './terminal.ts';
+import { ifKnown, rightColumn, type Terminal, table } from './terminal.ts';
 
 const SHOWN_TYPES: readonly NumberType[] = ['fp64', 'fp32', 'tf32', 'fp16', 'bf16', 'fp8', 'int8', 'fp4'];
 
 export function gpusText(gpus: readonly Gpu[], screen: Terminal): string[] {
-  const figure = (heading: string, cell: (gpu: Gpu) => string | null): Column<Gpu> => ({
-    heading,
-    cell,
-    align: 'right',
-  });
+  const figure = rightColumn<Gpu>;
   const columns = [
     { heading: 'id', cell: (gpu: Gpu) => gpu.id },
     figure('CC', (gpu) => gpu.architecture.computeCapability),

@@ -1,20 +1,17 @@
 // The ranks of a job, and collectives.
 import { byteSize, digits, duration, percent, ranksText } from '../core/format.ts';
-import { largest } from '../core/numbers.ts';
+import { largest, smallest } from '../core/numbers.ts';
 import { LATE_SHARE } from '../diagnose/job/lateness.ts';
 import type { Collective, Job, Report } from '../diagnose/report.ts';
-import { type Column, ifKnown } from './terminal.ts';
+import { type Column, figureColumn } from './terminal.ts';
 
 type Rank = Job['ranks'][number];
 
 const RANKS_SHOWN = 8;
-export const COLLECTIVES_SHOWN = 6;
+const COLLECTIVES_SHOWN = 6;
 
-const time = (heading: string, field: Exclude<keyof Rank, 'fileName'>): Column<Rank> => ({
-  heading,
-  align: 'right',
-  cell: (rank) => duration(rank[field]),
-});
+const time = (heading: string, field: Exclude<keyof Rank, 'fileName'>): Column<Rank> =>
+  figureColumn(heading, (rank) => rank[field], duration);
 
 export const RANK_COLUMNS: readonly Column<Rank>[] = [
   {
@@ -43,7 +40,7 @@ export function jobSentences(
 ): string[] {
   if (waitUs === null || !longestWait) return [];
   const notableUs = LATE_SHARE * meanUs!;
-  const leastUs = ranks.reduce((least, { communicationUs }) => Math.min(least, communicationUs), Infinity);
+  const leastUs = smallest(ranks.map(({ communicationUs }) => communicationUs));
   const early = ranks.filter(({ lateUs }) => -lateUs >= notableUs);
   const isUnsteady = waitUs - (straggler?.lateUs ?? 0) >= notableUs;
   const verdicts = [
@@ -60,15 +57,7 @@ export function jobSentences(
   return mean!.communicationUs > 0 ? [verdict, exposed] : [verdict];
 }
 
-const figure = (
-  heading: string,
-  value: (row: Collective) => number | null,
-  format: (value: number) => string,
-): Column<Collective> => ({
-  heading,
-  align: 'right',
-  cell: (row) => ifKnown(value(row), format),
-});
+const figure = figureColumn<Collective>;
 
 export const COLLECTIVE_COLUMNS: readonly Column<Collective>[] = [
   { heading: 'collective', elastic: true, cell: ({ name }) => name },
@@ -80,6 +69,9 @@ export const COLLECTIVE_COLUMNS: readonly Column<Collective>[] = [
   figure('GB/s', ({ gbPerSecond }) => gbPerSecond, digits),
   figure('bus GB/s', ({ busGbPerSecond }) => busGbPerSecond, digits),
 ];
+
+export const collectivesToShow = ({ collectives }: Report, showAll: boolean): readonly Collective[] =>
+  showAll ? collectives : collectives.slice(0, COLLECTIVES_SHOWN);
 
 export const transferLegend = ({ job }: Report): string =>
   `Transfer is one call ${job ? 'on the rank that came last to it' : 'at its fastest'}. It may still hold some waiting, so the rates are lower bounds.`;

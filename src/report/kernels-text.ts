@@ -2,7 +2,17 @@ import { counted, digits, dimensions, duration, percent } from '../core/format.t
 import type { Kernel } from '../diagnose/report.ts';
 import { buildColumns, buildFacts, counterFacts } from './counters-text.ts';
 import { launchFacts } from './launch-text.ts';
-import { type Column, type Fact, facts, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
+import {
+  type Column,
+  type Fact,
+  facts,
+  figureColumn,
+  ifKnown,
+  section,
+  type Terminal,
+  table,
+  wrapped,
+} from './terminal.ts';
 
 const WIDE_SCREEN = 130;
 
@@ -23,11 +33,7 @@ export function rateText({ tflopPerSecond, gbPerSecond, bottleneck }: Kernel): s
 const rateOrder = (kernel: Kernel): number | null =>
   rateText(kernel)?.endsWith('TF/s') ? 1e12 * kernel.tflopPerSecond! : kernel.gbPerSecond;
 
-const figure = (
-  heading: string,
-  value: (kernel: Kernel) => number | null,
-  format: (value: number) => string,
-): Column<Kernel> => ({ heading, align: 'right', value, cell: (kernel) => ifKnown(value(kernel), format) });
+const figure = figureColumn<Kernel>;
 
 export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Column<Kernel>[] {
   const ranks = new Map(kernels.map((kernel, index) => [kernel, index + 1]));

@@ -6,7 +6,7 @@ import { BUILD_COLUMNS, changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHO
 import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
 import {
   COLLECTIVE_COLUMNS,
-  COLLECTIVES_SHOWN,
+  collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
   ranksToShow,
@@ -67,11 +67,7 @@ export function reportMarkdown(report: Report, label: string): string {
       ? ['### Where a step goes', bullets([parts.join(', '), ...stepSentences(report).map(escaped)])]
       : []),
     ...(collectives.length > 0
-      ? [
-          '### Collectives',
-          markdownTable(collectives.slice(0, COLLECTIVES_SHOWN), COLLECTIVE_COLUMNS),
-          transferLegend(report),
-        ]
+      ? ['### Collectives', markdownTable(collectivesToShow(report, false), COLLECTIVE_COLUMNS), transferLegend(report)]
       : []),
     ...(kernels.length > 0
       ? [

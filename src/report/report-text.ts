@@ -5,7 +5,7 @@ import type { Job, Report } from '../diagnose/report.ts';
 import { findingsText } from './findings-text.ts';
 import {
   COLLECTIVE_COLUMNS,
-  COLLECTIVES_SHOWN,
+  collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
   ranksToShow,
@@ -102,7 +102,7 @@ function rankLines(job: Job, { steps }: Report, showAll: boolean, screen: Termin
 
 function collectiveLines(report: Report, showAll: boolean, screen: Terminal): string[] {
   const { collectives } = report;
-  const shown = showAll ? collectives : collectives.slice(0, COLLECTIVES_SHOWN);
+  const shown = collectivesToShow(report, showAll);
   if (shown.length === 0) return [];
   const lines = [
     ...table(shown, COLLECTIVE_COLUMNS, screen),

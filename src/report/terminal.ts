@@ -50,6 +50,18 @@ export interface Column<Row> {
   readonly elastic?: boolean;
 }
 
+export const rightColumn = <Row>(heading: string, cell: Column<Row>['cell']): Column<Row> => ({
+  heading,
+  align: 'right',
+  cell,
+});
+
+export const figureColumn = <Row>(
+  heading: string,
+  value: (row: Row) => number | null,
+  format: (value: number) => string,
+): Column<Row> => ({ ...rightColumn(heading, (row: Row) => ifKnown(value(row), format)), value });
+
 const NARROWEST_ELASTIC = 12;
 
 /** An unknown cell shows as a dash. */

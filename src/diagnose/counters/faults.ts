@@ -215,10 +215,10 @@ const lowOccupancy: Fault = {
   code: ['// `warpsight occupancy` gives the cut that fits one more block'],
   catch: 'A cut in registers that causes spills loses more than it wins.',
   evidence(r) {
-    const { launch, stalls } = r;
+    const { launch } = r;
     if (!launch || launch.occupancy > 0.6 || !(launch.waves! > 1) || r.busiest >= 0.6 || isRegisterTiled(r))
       return null;
-    const stall = stalls.find(({ reason }) => reason !== 'selected');
+    const stall = r.mainStall;
     const waiting = stall ? `, ${percent(stall.share)} of the time on ${stall.reason}` : '';
     return `no unit is over ${percent(r.busiest)} busy over the whole run, and the few warps that ${limiterWords(launch)} allow (${percent(launch.occupancy)}) wait${waiting}`;
   },

@@ -81,6 +81,11 @@ export class Readings {
     return maxBy(known, (pipe) => this.counters[`${pipe}Share`]!);
   }
 
+  /** The reason that warps wait for most. */
+  get mainStall(): { reason: string; share: number } | undefined {
+    return this.stalls.find(({ reason }) => reason !== 'selected');
+  }
+
   /** Each reason's share of a warp's time, the largest first. */
   get stalls(): { reason: string; share: number }[] {
     const { stallCycles, cyclesPerInstruction = 0 } = this.counters;

@@ -27,7 +27,7 @@ const MOSTLY_BUSY = 0.6;
 type Limit = Pick<CounterVerdict, 'bottleneck' | 'reason' | 'experiment' | 'savingShare'>;
 
 function limitOf(r: Readings): Limit {
-  const { sm, dram, cache, issue, tensor, busiest, counters, stalls, meanUs } = r;
+  const { sm, dram, cache, issue, tensor, busiest, counters, meanUs } = r;
   const at = (bottleneck: Bottleneck, reason: string, experiment: string, savingShare: number | null = 0): Limit => ({
     bottleneck,
     reason,
@@ -83,7 +83,7 @@ function limitOf(r: Readings): Limit {
       `the SM's busiest pipe is ${percent(sm)} busy`,
       'Do fewer instructions, or move the work to tensor cores.',
     );
-  const stall = stalls.find(({ reason }) => reason !== 'selected');
+  const stall = r.mainStall;
   const waiting = stall ? `; warps spend ${percent(stall.share)} of their time on ${stall.reason}` : '';
   return r.isDetailed
     ? at(

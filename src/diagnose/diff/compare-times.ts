@@ -1,5 +1,5 @@
 // Whether two sets of step times differ by more than their scatter: Welch's interval, at 95%.
-import { mean, sumBy } from '../../core/numbers.ts';
+import { mean, smallest, sumBy } from '../../core/numbers.ts';
 
 export type Metric = 'step' | 'gpu';
 
@@ -45,6 +45,5 @@ export function compareTimes(before: readonly number[], after: readonly number[]
 
 /** No step is shorter than its GPU-busy time, which is steady, so this bound holds however few the steps. */
 export function leastStepChange(stepsBeforeUs: readonly number[], busyAfterUs: readonly number[]): number {
-  const leastBusyUs = busyAfterUs.reduce((least, us) => Math.min(least, us));
-  return (leastBusyUs / mean(stepsBeforeUs)) * (1 - Math.hypot(RUN_TO_RUN.step, RUN_TO_RUN.gpu)) - 1;
+  return (smallest(busyAfterUs) / mean(stepsBeforeUs)) * (1 - Math.hypot(RUN_TO_RUN.step, RUN_TO_RUN.gpu)) - 1;
 }

@@ -1,6 +1,7 @@
 // Which advice of the first report was taken, and what it won beside what was predicted.
 import { sumBy } from '../../core/numbers.ts';
 import type { Finding, Range, Report } from '../report.ts';
+import { rangeOf } from '../savings.ts';
 import type { TimeChange } from './compare-times.ts';
 import type { OpChange } from './match-ops.ts';
 
@@ -82,10 +83,8 @@ export function predictionFor(comparison: Comparison): Prediction | null {
   const { before, after, step, gpu, workScale } = comparison;
   const made = after.device.gpu === before.device.gpu ? findingsMade(comparison) : [];
   if (made.length === 0) return null;
-  const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range => {
-    const end = (which: keyof Range): number => sumBy(made, (finding) => finding[field]![which]);
-    return { low: end('low'), expected: end('expected'), high: end('high') };
-  };
+  const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range =>
+    rangeOf((end) => sumBy(made, (finding) => finding[field]![end]));
   const fixes = made.map(({ fix }) => fix);
   return {
     fixes,

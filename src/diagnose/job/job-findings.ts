@@ -4,20 +4,13 @@ import { ranksText } from '../../core/format.ts';
 import { largest, mean } from '../../core/numbers.ts';
 import { overlapCommunication } from '../fixes/overlap-communication.ts';
 import type { Finding, Range, Report, Savings, Straggler } from '../report.ts';
+import { mappedRange, rangeOf, rankingUs } from '../savings.ts';
 import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
 import { STRAGGLER_FIX, stragglerFinding } from './straggler.ts';
 
 const WORTHWHILE_SHARE = 0.01;
 const OVERLAP_SHARE = 0.2;
-
-const rangeOf = (figure: (end: keyof Range) => number): Range => ({
-  low: figure('low'),
-  expected: figure('expected'),
-  high: figure('high'),
-});
-const mapped = (range: Range | null, change: (us: number, end: keyof Range) => number): Range | null =>
-  range && rangeOf((end) => change(range[end], end));
 
 const eachSaving = (range: (field: keyof Savings) => Range | null): Savings => ({
   gpuSavingUs: range('gpuSavingUs'),
@@ -36,10 +29,10 @@ function withoutHiddenWaits(rank: RankSummary, transferUs: number): RankSummary 
   const overlap = rank.savings.get(overlapCommunication.id);
   const overlappedWaitUs = ((overlap?.gpuSavingUs?.expected ?? 0) * waitUs) / communicationUs;
   const corrected = (savings: Savings, falseGpuUs: number): Savings => {
-    const gpu = mapped(savings.gpuSavingUs, (us) => (falseGpuUs > 0 ? Math.max(0, us - falseGpuUs) : us));
+    const gpu = mappedRange(savings.gpuSavingUs, (us) => (falseGpuUs > 0 ? Math.max(0, us - falseGpuUs) : us));
     const ownUs = (end: keyof Range): number => Math.max(0, gpu?.[end] ?? 0) + idleUs + copyUs;
     const cut = (range: Range | null): Range | null =>
-      mapped(range, (us, end) => {
+      mappedRange(range, (us, end) => {
         const isUnsure = end === 'low' && range!.expected > ownUs('expected');
         return Math.max(us - waitUs, Math.min(us, isUnsure ? 0 : ownUs(end)));
       });
@@ -49,7 +42,7 @@ function withoutHiddenWaits(rank: RankSummary, transferUs: number): RankSummary 
   if (overlap)
     savings.set(
       overlapCommunication.id,
-      eachSaving((field) => mapped(overlap[field], (us) => (us * transferUs) / communicationUs)),
+      eachSaving((field) => mappedRange(overlap[field], (us) => (us * transferUs) / communicationUs)),
     );
   return { ...rank, savings, combined: rank.combined && corrected(rank.combined, overlappedWaitUs) };
 }
@@ -68,7 +61,8 @@ class JobPricing {
   /** `byRank` is null for a rank that the change does not touch. With `levelsStragglers`, they no longer count. */
   savings(byRank: readonly (Savings | null)[], levelsStragglers: boolean): Savings {
     const { ownUs, stragglers, typical, stragglerCostUs } = this.lateness;
-    const counted = [...ownUs.keys()].filter((place) => !levelsStragglers || !stragglers.includes(place));
+    const levelled = new Set(levelsStragglers ? stragglers : []);
+    const counted = [...ownUs.keys()].filter((place) => !levelled.has(place));
     const savedUs = (field: keyof Savings, end: keyof Range, place: number): number =>
       byRank[place]?.[field]?.[end] ?? 0;
     const levelledUs = levelsStragglers ? stragglerCostUs : 0;
@@ -139,18 +133,17 @@ export function jobFindings(
     kept.push({
       ...stragglerFinding(straggler, lateness),
       // Work that is shared out instead of removed slows the other ranks, which can take back half.
-      ...eachSaving((field) => mapped(levelled[field], (us, end) => (end === 'low' ? us / 2 : us))),
+      ...eachSaving((field) => mappedRange(levelled[field], (us, end) => (end === 'low' ? us / 2 : us))),
       overlaps: kept.filter(({ overlaps }) => overlaps.includes(STRAGGLER_FIX)).map(({ fix }) => fix),
     });
   }
-  const savedUs = ({ unprofiledStepSavingUs, stepSavingUs }: Savings): number =>
-    (unprofiledStepSavingUs ?? stepSavingUs)?.expected ?? -Number.MAX_VALUE;
+
   const findings = kept
     .map((finding) => ({
       ...finding,
       overlaps: finding.overlaps.filter((fix) => kept.some((other) => other.fix === fix)).sort(),
     }))
-    .sort((a, b) => savedUs(b) - savedUs(a) || a.fix.localeCompare(b.fix));
+    .sort((a, b) => rankingUs(b) - rankingUs(a) || a.fix.localeCompare(b.fix));
   const combinable = findings.filter(({ perSample, stepSavingUs }) => !perSample && stepSavingUs);
   return {
     findings,

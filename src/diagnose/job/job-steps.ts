@@ -1,20 +1,10 @@
 // The step of the average rank.
 import { addTo, rankedKeys } from '../../core/collections.ts';
 import { largest, mean } from '../../core/numbers.ts';
-import type { Report, StepTimes } from '../report.ts';
+import { meanTimes } from '../breakdown.ts';
+import type { Report } from '../report.ts';
 import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
-
-export function meanTimes(steps: readonly StepTimes[]): StepTimes {
-  const of = (part: keyof StepTimes): number => mean(steps.map((step) => step[part]));
-  return {
-    durationUs: of('durationUs'),
-    computeUs: of('computeUs'),
-    communicationUs: of('communicationUs'),
-    copyUs: of('copyUs'),
-    idleUs: of('idleUs'),
-  };
-}
 
 export function jobSteps(ranks: readonly RankSummary[], lateness: Lateness): Pick<Report, 'steps' | 'floors'> {
   /** Null unless every rank has it. */

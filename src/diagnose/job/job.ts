@@ -3,10 +3,11 @@ import { getOrCreate, unique } from '../../core/collections.ts';
 import { listed, ranksText } from '../../core/format.ts';
 
 import type { Warning } from '../../profile/profile.ts';
+import { meanTimes } from '../breakdown.ts';
 import type { Finding, Report } from '../report.ts';
 import { present } from '../warnings.ts';
 import { jobFindings } from './job-findings.ts';
-import { jobSteps, meanTimes } from './job-steps.ts';
+import { jobSteps } from './job-steps.ts';
 import { JobTables } from './job-tables.ts';
 import { type Lateness, latenessOf } from './lateness.ts';
 import { type RankSummary, summarizeRank } from './rank-summary.ts';

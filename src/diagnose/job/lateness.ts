@@ -1,7 +1,7 @@
 // Which ranks keep the others waiting. Ranks leave a collective together, so whoever spends longest outside
 // collectives is last to arrive. That needs no common clock.
 import { maxBy } from '../../core/collections.ts';
-import { largest, mean } from '../../core/numbers.ts';
+import { largest, mean, smallest } from '../../core/numbers.ts';
 import type { Job, StepTimes } from '../report.ts';
 import type { RankSummary } from './rank-summary.ts';
 
@@ -32,7 +32,6 @@ export interface Lateness extends Pick<Job, 'waitUs' | 'longestWait'> {
 
 /** Of an even number the lower, so that of two ranks the faster is the norm. */
 const lowMedian = (values: readonly number[]): number => values.toSorted((a, b) => a - b)[(values.length - 1) >> 1]!;
-const smallest = (values: readonly number[]): number => -largest(values.map((value) => -value));
 const ownUsOf = ({ durationUs, communicationUs }: StepTimes): number => durationUs - communicationUs;
 
 function matchedSteps(ranks: readonly RankSummary[]): Pick<Lateness, 'steps' | 'matchedByName'> {

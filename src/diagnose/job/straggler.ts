@@ -2,8 +2,8 @@
 import { groupBy, maxBy } from '../../core/collections.ts';
 import { duration, percent, ranksText } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
+import { meanTimes } from '../breakdown.ts';
 import type { Finding, Savings, StepTimes, Straggler } from '../report.ts';
-import { meanTimes } from './job-steps.ts';
 import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
 

@@ -1,6 +1,7 @@
 // A Python loop over experts: the same few products again and again, each on rows of its own.
 // A trace does not show which tensor feeds which op, so independence is inferred.
 import { groupBy, unique } from '../../core/collections.ts';
+import { sum } from '../../core/numbers.ts';
 import type { GemmProblem } from '../../model/gemm/problem.ts';
 import { isHalf } from '../../model/ops/tensor.ts';
 import { backwardOpsOf, hostSpanOf, isBackward, type OpRun, type Workload } from '../workload.ts';
@@ -47,7 +48,7 @@ function loopAt(
   const members = products.slice(start, start + experts * period);
   const grouped = [...groupBy(members.entries(), ([index]) => index % period).values()].map((same): GemmProblem => {
     const groups = same.map(([, op]) => op.cost!.gemm!.m);
-    return { ...same[0]![1].cost!.gemm!, m: groups.reduce((a, b) => a + b), groups };
+    return { ...same[0]![1].cost!.gemm!, m: sum(groups), groups };
   });
   const { m, n, k, groups, dtype } = grouped[0]!;
   const forward = stretch.slice(stretch.indexOf(members[0]!), stretch.indexOf(members.at(-1)!) + 1);

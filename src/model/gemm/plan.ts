@@ -1,6 +1,6 @@
 // What cuBLAS will take for a product, with what kernel, and why.
 import { listed, whole } from '../../core/format.ts';
-import { InputError, requireInteger } from '../../core/input-error.ts';
+import { InputError, requireInteger, requireOneOf } from '../../core/input-error.ts';
 
 import { maxSharedBytesPerBlock } from '../../hardware/architectures.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
@@ -59,8 +59,8 @@ function checkedProblem(
   { m, n, k, batch = 1, dtype = 'bf16', layout = 'NT', groups }: PlanRequest,
 ): GemmProblem {
   for (const [name, size] of Object.entries({ M: m, N: n, K: k, batch })) requireInteger(name, size, 1, MOST_SIZE);
-  if (!GEMM_TYPES.includes(dtype)) throw new InputError(`the type must be ${listed(GEMM_TYPES, 'or')}, not "${dtype}"`);
-  if (!LAYOUTS.includes(layout)) throw new InputError(`the layout must be ${listed(LAYOUTS, 'or')}, not "${layout}"`);
+  requireOneOf('the type', dtype, GEMM_TYPES);
+  requireOneOf('the layout', layout, LAYOUTS);
   if (!gpu.peakTflops[dtype])
     throw new InputError(
       `${gpu.name} has no ${dtype} peak; choose ${listed(

@@ -92,7 +92,7 @@ export function gemmWork({ m, n, k, batch, dtype, groups }: GemmProblem): Work {
   return { flops: 2 * batch * m * n * k, numberType: dtype, bytes, footprintBytes: bytes };
 }
 
-const MOST_GROUPS = 4096;
+export const MOST_GROUPS = 4096;
 
 export function requireGroups(groups: readonly number[], m: number, batch: number): void {
   requireInteger('the number of groups', groups.length, 1, MOST_GROUPS);

@@ -1,4 +1,5 @@
 // Tries every tile with every split and cluster that could suit it, and keeps the fastest few.
+import { largest } from '../../core/numbers.ts';
 import type { Cost, CostModel } from './cost.ts';
 import { designsFor, libraryTiles, type Tile, tmaSideStep } from './designs.ts';
 
@@ -47,7 +48,7 @@ const isOversized = (size: number, side: number, unit: number): boolean =>
 /** The best schedule of each of the `count` best tiles, the fastest first. */
 export function searchTilings(model: CostModel, count: number): Cost[] {
   const { gpu, problem } = model;
-  const rows = problem.groups ? problem.groups.reduce((a, b) => Math.max(a, b)) : problem.m;
+  const rows = problem.groups ? largest(problem.groups) : problem.m;
   const best: Cost[] = [];
   for (const design of designsFor(gpu.architecture, problem)) {
     const inSteps = design === 'tma' && problem.dtype !== 'tf32';

@@ -2,7 +2,7 @@
 import type { VNode } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { whole } from '../../core/format.ts';
-import { clamp } from '../../core/numbers.ts';
+import { clamp, largest } from '../../core/numbers.ts';
 import { PARTITIONS_PER_SM } from '../../hardware/architectures.ts';
 import type { Playback } from '../../model/sm/playback.ts';
 import { fitText, type Surface, useCanvas } from '../parts/surface.ts';
@@ -24,12 +24,7 @@ export function SmStrip({ playback, cycle, cyclesShown, onSeek }: StripProps): V
   const graphs = useMemo(
     () =>
       [
-        {
-          label: 'loads in flight',
-          tone: 'streaming',
-          counts: playback.inFlight,
-          most: playback.inFlight.reduce((a, b) => Math.max(a, b)),
-        },
+        { label: 'loads in flight', tone: 'streaming', counts: playback.inFlight, most: largest(playback.inFlight) },
         { label: 'tensor pipes', tone: 'matrix', counts: playback.tensorBusy, most: PARTITIONS_PER_SM },
         { label: 'fp32 pipes', tone: 'matrix', counts: playback.fp32Busy, most: PARTITIONS_PER_SM },
       ].filter(({ counts }) => counts.some(Boolean)),

@@ -3,6 +3,7 @@ import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
 import { counted, printable } from '../../core/format.ts';
 import type { Finding, Report, Savings } from '../../diagnose/report.ts';
+import { shownStepSaving } from '../../diagnose/savings.ts';
 import { combinedText, nothingToChange, qualifications, savingText } from '../../report/findings-text.ts';
 import { Section, widthOf } from '../parts/blocks.tsx';
 import { clearSelection, selectFinding, selection } from '../state/selection.ts';
@@ -12,7 +13,7 @@ const CONFIRMATION_MS = 1500;
 
 /** The whole track is a step; the bracket is the saving's range. */
 function SavingBar({ savings, steps }: { savings: Savings; steps: Report['steps'] }): VNode {
-  const range = savings.unprofiledStepSavingUs ?? savings.stepSavingUs ?? savings.gpuSavingUs;
+  const range = shownStepSaving(savings) ?? savings.gpuSavingUs;
   const stepUs = steps.unprofiledUs ?? steps.meanUs!;
   return (
     <span class="track saving" aria-hidden="true">

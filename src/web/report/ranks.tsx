@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks';
 import type { Job, Report } from '../../diagnose/report.ts';
 import {
   COLLECTIVE_COLUMNS,
-  COLLECTIVES_SHOWN,
+  collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
   ranksToShow,
@@ -43,7 +43,7 @@ export function Ranks({ job, steps }: { job: Job; steps: Report['steps'] }): VNo
 
 export function Collectives({ report }: { report: Report }): VNode {
   const [showsAll, button] = useShowAll(report.collectives.length);
-  const shown = showsAll ? report.collectives : report.collectives.slice(0, COLLECTIVES_SHOWN);
+  const shown = collectivesToShow(report, showsAll);
   return (
     <Section title="Collectives, per step" aside={button(shown.length)}>
       <Table rows={shown} columns={COLLECTIVE_COLUMNS} />

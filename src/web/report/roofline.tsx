@@ -4,7 +4,7 @@ import type { VNode } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { groupBy, maxBy, unique } from '../../core/collections.ts';
 import { counted, digits, duration } from '../../core/format.ts';
-import { clamp } from '../../core/numbers.ts';
+import { clamp, largest, smallest } from '../../core/numbers.ts';
 import type { Kernel } from '../../diagnose/report.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { peakTflops } from '../../model/roofline.ts';
@@ -33,9 +33,7 @@ const LABEL_PX = 130;
 const MOST_SEPARATE = 600;
 
 function decades(values: readonly number[]): [number, number] {
-  const least = values.reduce((a, b) => Math.min(a, b)) / 1.3;
-  const most = values.reduce((a, b) => Math.max(a, b));
-  return [10 ** Math.floor(Math.log10(least)), 1.8 * most];
+  return [10 ** Math.floor(Math.log10(smallest(values) / 1.3)), 1.8 * largest(values)];
 }
 
 function Dots({ dots, x, y, largestUs }: { dots: readonly Dot[]; x: Scale; y: Scale; largestUs: number }): VNode {

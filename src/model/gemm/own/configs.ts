@@ -1,6 +1,6 @@
 // The configurations in which the kernels under kernels/cu come. Each family is one source file.
 import { clamp } from '../../../core/numbers.ts';
-import { type Architecture, maxSharedBytesPerBlock } from '../../../hardware/architectures.ts';
+import { type Architecture, maxSharedBytesPerBlock, REGISTERS_PER_SM } from '../../../hardware/architectures.ts';
 
 export type Family = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'hopper' | 'skinny';
 type Pair = readonly [m: number, n: number];
@@ -69,7 +69,7 @@ export function registerTiled(tile: Pair, threadRows: 4 | 8 | 16, depth: 8 | 16)
       TILE_N: tile[1],
       TILE_K: depth,
       THREAD_M: threadRows,
-      RESIDENT: Math.floor(65_536 / registers / threads),
+      RESIDENT: Math.floor(REGISTERS_PER_SM / registers / threads),
     },
   });
 }
@@ -90,7 +90,7 @@ export function warpMma(tile: Pair, warpTile: Pair, stages: number): KernelConfi
       WARP_M: warpTile[0],
       WARP_N: warpTile[1],
       STAGES: stages,
-      RESIDENT: Math.floor(65_536 / registers / threads),
+      RESIDENT: Math.floor(REGISTERS_PER_SM / registers / threads),
     },
   });
 }

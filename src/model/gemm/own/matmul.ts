@@ -1,6 +1,5 @@
 // A product as warpsight's own kernels run it: C = activation(scale × A × B + bias).
-import { listed } from '../../../core/format.ts';
-import { InputError, requireInteger } from '../../../core/input-error.ts';
+import { InputError, requireInteger, requireOneOf } from '../../../core/input-error.ts';
 import { type GemmProblem, INPUT_BYTES, LAYOUTS, requireGroups } from '../problem.ts';
 
 export const INPUT_TYPES = ['bf16', 'fp16', 'tf32', 'fp32', 'fp8'] as const;
@@ -26,10 +25,6 @@ export const MOST_SIZE = 2 ** 30;
 
 const defaultOutputType = (dtype: InputType): OutputType =>
   dtype === 'fp8' ? 'bf16' : dtype === 'tf32' ? 'fp32' : dtype;
-
-export function requireOneOf<Value extends string>(what: string, value: Value, choices: readonly Value[]): void {
-  if (!choices.includes(value)) throw new InputError(`${what} must be ${listed(choices, 'or')}, not "${value}"`);
-}
 
 export function checkedMatmul(request: MatmulRequest): Matmul {
   const { m, n, k, groups, batch = 1, dtype = 'bf16', layout = 'NT', activation = 'none', bias = false } = request;
