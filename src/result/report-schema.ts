@@ -173,6 +173,10 @@ export const actionSchema = z
     z.object({ kind: z.literal('loader-workers') }),
     z.object({ kind: z.literal('pin-memory') }),
     z.object({ kind: z.literal('emit-kernels') }),
+    z.object({ kind: z.literal('no-grad') }),
+    z.object({ kind: z.literal('keep-cache') }),
+    z.object({ kind: z.literal('no-cudnn-attention') }),
+    z.object({ kind: z.literal('stop-recomputing') }),
   ])
   .describe('A change that a program can make from outside the script.');
 

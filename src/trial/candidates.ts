@@ -2,7 +2,7 @@
 import type { Trial } from '../result/optimization.ts';
 import type { Finding } from '../result/report.ts';
 import { shownStepSaving } from '../result/savings.ts';
-import type { Change, ChangeKind } from './changes.ts';
+import { type Change, type ChangeKind, canBeMade } from './changes.ts';
 
 export interface Candidate {
   readonly changes: readonly Change[];
@@ -67,7 +67,7 @@ export class Candidates {
     this.leads = new Map([...this.leads].filter(stays).map(([kind, lead]) => [kind, { ...lead, isEarlier: true }]));
     for (const finding of findings.toReversed()) {
       const { action, gpuSavingUs } = finding;
-      if (!action) continue;
+      if (!action || !canBeMade(action)) continue;
       this.leads.set(action.kind, {
         change: action.kind === 'compile' ? { ...action, dynamic: action.dynamic || this.shapesVary } : action,
         stepSavingUs: shownStepSaving(finding)?.expected ?? null,

@@ -4,7 +4,9 @@ import type { Action } from '../result/report.ts';
 import type { Measured } from './protocol.ts';
 
 /** `reduce-overhead` is torch.compile with its own CUDA graphs, for a model that ours do not fit. */
-export type Change = Action | { readonly kind: 'reduce-overhead' };
+export type Change =
+  | Exclude<Action, { kind: 'no-grad' | 'keep-cache' | 'no-cudnn-attention' | 'stop-recomputing' }>
+  | { readonly kind: 'reduce-overhead' };
 export type ChangeKind = Change['kind'];
 export type ScriptFacts = Pick<Measured, 'models' | 'datasets' | 'shapesVary' | 'ranksHere'>;
 
@@ -34,6 +36,8 @@ export const NESTING: readonly ChangeKind[] = [
   'autocast',
   'cuda-graph',
 ];
+
+export const canBeMade = (action: Action): action is Action & Change => NESTING.some((kind) => kind === action.kind);
 
 export const KERNELS_FOLDER = 'speedups_kernels';
 const MOST_WORKERS = 8;

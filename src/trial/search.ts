@@ -5,7 +5,7 @@ import type { NumberCheck, Optimization, Trial } from '../result/optimization.ts
 import type { Finding } from '../result/report.ts';
 import { shownStepSaving } from '../result/savings.ts';
 import { type Candidate, Candidates, GRAPHS } from './candidates.ts';
-import { type Change, obstacleTo, recipeOf } from './changes.ts';
+import { type Change, canBeMade, obstacleTo, recipeOf } from './changes.ts';
 import { checkNumbers, compareTimes, isSpoiled, mean, type TimeComparison } from './compare.ts';
 import type { Measured } from './protocol.ts';
 import { recipesOf } from './speedups-file.ts';
@@ -249,7 +249,7 @@ class Search {
 
   /** Attention that is written out by hand has no switch, so it stays a finding though its action was tried. */
   private needsEdit({ action }: Finding): boolean {
-    if (!action) return true;
+    if (!action || !canBeMade(action)) return true;
     // Advice to capture a script whose shapes vary is no use by hand either.
     if (action.kind === 'cuda-graph') return false;
     if (this.keptKinds.includes(action.kind) && this.ungraphed.run !== this.best) return false;

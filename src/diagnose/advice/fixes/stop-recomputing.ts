@@ -112,6 +112,7 @@ export const stopRecomputing: Fix<Facts> = {
     return change;
   },
   spreads: () => ({ newTimeSpread: 0, savingSpread: 0.05 }),
+  action: () => ({ kind: 'stop-recomputing' }),
   word: ({ touched, moreBytes, peakBytes, cardBytes }) => ({
     title: 'Turn activation checkpointing off',
     evidence:
