@@ -54,24 +54,17 @@ export const gemmEmitCommand = new Command('emit')
   .addOption(gatedOption())
   .addOption(activationOption())
   .addOption(groupsOption().conflicts('bias'))
-  .option('--constant-b', 'the weights do not train: the same as --no-gradients')
   .option('--no-gradients', "leave out the two products of the layer's backward pass")
   .addOption(forceOption())
   .addOption(jsonOption())
-  .action(async (layers, { constantB, ...options }) => {
+  .action(async (layers, options) => {
     const gpu = await loadGpu(options.gpu);
     if (options.dtype === 'tf32' && !gpu.peakTflops.tf32)
       throw new InputError(`${gpu.name} has no tf32; use --dtype fp32`);
     if (options.activation && !options.gated)
       throw new InputError('an emitted op applies an activation only with --gated');
     const isLayer = options.layout[0] === 'N' && !options.groups;
-    const trains =
-      options.gradients &&
-      options.layout === 'NT' &&
-      options.dtype !== 'fp8' &&
-      isLayer &&
-      !constantB &&
-      !options.gated;
+    const trains = options.gradients && options.layout === 'NT' && options.dtype !== 'fp8' && isLayer && !options.gated;
     const { emitFolder, configFor } = await import('../kernels/index.ts');
     const kernels = layers.flatMap(({ m, n, k }): ChosenKernel[] => {
       if (m === null && !isLayer) throw new InputError('with groups or a transposed A, give all three sizes: MxNxK');

@@ -59,7 +59,6 @@ async function tuneFrom(path: string, { out, top, device, force = false, json }:
         `${path} is from ${report.device.name ?? 'another card'}, and the GPU here is ${runner.device.name}; tune on the card that will run it`,
       );
     const chosen = prospects(runner.gpu, report.products).slice(0, top);
-    // --constant-b has no part here: emitted kernels never rely on it, so they are timed without.
     const wanted = chosen.map(({ matmul, row }) => ({ matmul, callsPerStep: row.callsPerStep }));
     return {
       gpu: runner.gpu,

@@ -26,8 +26,6 @@ export const gatedOption = () =>
   new Option('--gated', "a gated MLP's gate and up products in one, each with N outputs; with --activation, or SiLU");
 export const activationOption = () =>
   new Option('--activation <name>', 'applied after the bias, or to the gate').choices(ACTIVATIONS);
-const constantOption = () =>
-  new Option('--constant-b', 'B, the weights, does not change while products run, so it may be read early');
 export const forceOption = () => new Option('--force', 'replace files in the folder that differ');
 export const deviceOption = () =>
   new Option('--device <index>', 'which GPU to run on').argParser(wholeNumber).default(0);
@@ -43,7 +41,6 @@ export const productCommand = (name: string) =>
     .addOption(activationOption())
     .addOption(gatedOption())
     .addOption(new Option('--output-type <type>', "C's type").choices(OUTPUT_TYPES))
-    .addOption(constantOption())
     .addOption(deviceOption())
     .addOption(jsonOption());
 

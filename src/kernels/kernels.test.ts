@@ -9,8 +9,8 @@ import { findGpu } from '../hardware/lookup.ts';
 import { ladderRungs, rankConfigs } from '../model/gemm/own/choose.ts';
 import { checkedMatmul, evenGroups } from '../model/gemm/own/matmul.ts';
 import { CALIBRATE_SOURCE } from './calibrate.ts';
+import { launchPlanFor } from './launch-plan.ts';
 import { CHECK_SOURCE } from './operands.ts';
-import { recipeFor } from './recipe.ts';
 import { compilerFlags, SOURCE_FOLDER, targetFor } from './sources.ts';
 
 const nvcc = async (...args) => (await promisify(execFile)('nvcc', args)).stderr;
@@ -19,7 +19,7 @@ const cube = { m: 4096, n: 4096, k: 4096 };
 function compiled(card, request, rung) {
   const [gpu, matmul] = [findGpu(card), checkedMatmul({ ...cube, ...request })];
   const config = rung === undefined ? rankConfigs(gpu, matmul)[0] : ladderRungs(gpu, matmul)[rung].config;
-  const { source } = recipeFor(matmul, config, gpu.smCount).launches.at(-1);
+  const { source } = launchPlanFor(matmul, config, gpu.smCount).launches.at(-1);
   return {
     label: `${config.name} for ${card} ${JSON.stringify(request).slice(0, 60)}`,
     source,
@@ -39,7 +39,7 @@ const KERNELS = [
     { n: 50257, k: 768 },
     { n: 768, k: 50257, layout: 'NN' },
     { m: 8192, groups: evenGroups(8192, 8) },
-    { m: 1, constantB: true },
+    { m: 1 },
     { m: 160, n: 1152, k: 4608 },
     { m: 256, n: 14336, gated: true },
   ].map((request) => compiled('h100', request)),

@@ -25,8 +25,6 @@ export interface MatmulOptions {
   readonly out?: Tensor;
   /** int32: the row of A at which each of B's matrices stops being used. Rows after the last are not written. */
   readonly groupEnds?: Tensor;
-  /** Promises that no queued work writes B, which makes a product with few rows faster. */
-  readonly constantB?: boolean;
 }
 
 function requireLike(what: string, tensor: Tensor | undefined, shape: readonly number[], dtype: string): void {
@@ -36,7 +34,7 @@ function requireLike(what: string, tensor: Tensor | undefined, shape: readonly n
 }
 
 export function matmulOf(a: Tensor, b: Tensor, options: MatmulOptions): { matmul: Matmul; shape: number[] } {
-  const { layout = 'NT', scale = 1, bias, activation, out, groupEnds, constantB } = options;
+  const { layout = 'NT', scale = 1, bias, activation, out, groupEnds } = options;
   requireOneOf('the layout', layout, LAYOUTS);
   const shapes = `A is [${a.shape}] and B is [${b.shape}]`;
   if (!Number.isFinite(scale)) throw new InputError(`the scale must be a finite number, not ${scale}`);
@@ -58,7 +56,6 @@ export function matmulOf(a: Tensor, b: Tensor, options: MatmulOptions): { matmul
     k,
     layout,
     activation,
-    constantB,
     dtype: a.dtype as InputType,
     outputType: options.outputType ?? (out?.dtype.replace('tf32', 'fp32') as OutputType | undefined),
     bias: Boolean(bias),

@@ -1,4 +1,4 @@
-// Runs recipes on one device. It keeps their kernels loaded, and the workspace that their copies need.
+// Runs launch plans on one device. It keeps their kernels loaded, and the workspace that their copies need.
 import { getOrCreate } from '../core/collections.ts';
 import type { GemmAddresses } from '../cuda/cublas.ts';
 import { Device } from '../cuda/device.ts';
@@ -8,7 +8,7 @@ import type { Gpu } from '../hardware/gpu.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
 import type { Matmul } from '../model/gemm/own/matmul.ts';
 import { cardOf } from './card.ts';
-import { type Argument, type Pointer, recipeFor } from './recipe.ts';
+import { type Argument, launchPlanFor, type Pointer } from './launch-plan.ts';
 import { compile, type KernelSource } from './sources.ts';
 
 export interface MatmulAddresses extends GemmAddresses {
@@ -89,7 +89,7 @@ export class Runner {
 
   /** Preparing may move the workspace, so capture graphs only after the last of these. */
   prepare(matmul: Matmul, config: KernelConfig): Multiply & { readonly registers: number } {
-    const { launches, workspaceBytes } = recipeFor(matmul, config, this.device.smCount);
+    const { launches, workspaceBytes } = launchPlanFor(matmul, config, this.device.smCount);
     const kernels = launches.map(({ source, entry }) => this.kernel(source, entry));
     this.reserve(workspaceBytes);
     const multiply: Multiply = (at) => {

@@ -112,8 +112,7 @@ export function checkCases(gpu: Gpu): Case[] {
       ...(isHopper ? pipelinedConfigs(gpu.architecture) : []),
       ...REGISTER_TILED,
     ]);
-  add(FEW_ROWS, { constantB: true }, (matmul) => rankConfigs(gpu, matmul).slice(0, 2));
-  add(ALIGNED, { constantB: true }, layers(4));
+  add(FEW_ROWS, {}, (matmul) => rankConfigs(gpu, matmul).slice(0, 2));
   add(ALIGNED, { gated: true }, layers(Infinity));
   add([...ALIGNED, [9, 131, 72]], { gated: true, dtype: 'fp16', activation: 'gelu' }, layers(3));
   for (const groups of isHopper ? GROUPS : [])

@@ -1,8 +1,7 @@
 # What the emitted op decides on the host, which needs no GPU. Run by emit.test.ts, with a folder named mixed_ops in the
-# working directory. It holds a released 16x256x512, and 512x256 both plain and gated.
+# working directory. It holds 512x256, both plain and gated.
 import json
 import sys
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -17,30 +16,11 @@ torch.cuda.get_device_name = lambda device: f"card {device}"
 
 
 def kernel_at(rows, n=512, k=256, device=0):
-    return kernels.kernel_for(kernels.Product(rows, n, k, "bf16", "NT"), device)
+    return kernels.kernel_for(kernels.Matmul(rows, n, k, "bf16", "NT"), device)
 
 
 assert all(rows in kernel_at(rows).rows for rows in range(1, 257))
 assert kernel_at(8, device=2) is None and kernel_at(100_000) is None
-
-# A released kernel keeps its one number of rows, and is built so that it reads no weights early.
-released = kernel_at(16, 256, 512)
-assert released.variant is None and kernel_at(15, 256, 512) is None
-assert "#define CONSTANT_B 1" in released.path.read_text()
-
-
-def compiler(command, cwd, **_):
-    with open(f"{cwd}/kernel.cu") as source, open(f"{cwd}/kernel.so", "w") as library:
-        library.write(source.read())
-    return mock.Mock(returncode=0)
-
-
-with (
-    mock.patch("subprocess.run", compiler),
-    mock.patch("shutil.which"),
-    mock.patch.dict("os.environ", WARPSIGHT_CACHE="built"),
-):
-    assert "#define CONSTANT_B 0" in kernels.build(released).read_text()
 
 # A kernel that was measured to be slower is off, on that card alone.
 kernels.MEASURED.write_text(json.dumps({"card 1": {kernel_at(1).key: 0.97, kernel_at(256).key: 1.2}}))

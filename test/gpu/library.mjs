@@ -45,7 +45,7 @@ const shift = gpu.tensor(
 for (const rows of [4, 300]) {
   const start = wholes(rows * side);
   let [x, spare] = [gpu.tensor([rows, side], 'bf16', start), gpu.tensor([rows, side], 'bf16')];
-  for (let link = 0; link < 100; link++) [x, spare] = [gpu.matmul(x, shift, { constantB: true, out: spare }), x];
+  for (let link = 0; link < 100; link++) [x, spare] = [gpu.matmul(x, shift, { out: spare }), x];
   assert.deepEqual(
     values(x),
     start.map((_, i) => start[i - (i % side) + ((i + 100) % side)]),

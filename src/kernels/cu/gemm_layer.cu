@@ -6,15 +6,15 @@
 //
 // Parameters: TILE_M, TILE_N, SWAPPED, WARPGROUPS, STAGES, DEPTH (steps in a stage), SPLIT, CLUSTER_M, CLUSTER_N,
 // PERSISTENT (a block may take several tiles), RESIDENT (blocks that fit an SM), STAGED and DEFERRED (layer_staged.cuh),
-// GATED (C is activation(A × B) times A × up), ALIGNED_OUTPUT and CONSTANT_B.
+// GATED (C is activation(A × B) times A × up) and ALIGNED_OUTPUT.
 #include "layer_fragments.cuh"
 #include "layer_prefetch.cuh"
 #include "layer_staged.cuh"
 
 // Beside the consumers, one warp loads and one prefetches. A large block has a whole warpgroup for that, which can
-// then lend its registers to the consumers.
-constexpr bool LENDS_REGISTERS = RESIDENT == 1 && WARPGROUPS > 1;
-constexpr int THREADS = 128 * WARPGROUPS + (LENDS_REGISTERS ? 128 : 64);
+// then give its registers to the consumers.
+constexpr bool MOVES_REGISTERS = RESIDENT == 1 && WARPGROUPS > 1;
+constexpr int THREADS = 128 * WARPGROUPS + (MOVES_REGISTERS ? 128 : 64);
 // Large partial sums take the place of the stages, once every block of the cluster has finished with those.
 constexpr bool REUSES_STAGES = PARTIAL_BYTES > 17 * 1024;
 
@@ -48,9 +48,6 @@ __device__ inline void produce(Walk walk, Shared shared, const Maps& maps) {
       load_tile<B_K_MAJOR, TILE_N, SharersOfB>(shared.b(stage, i / HALVES) + i % HALVES * HALF_BYTES, i % HALVES ? maps.up : maps.b, 0, tile.column,
                                               (walk.first_turn + turn) * DEPTH + i / HALVES, shared.full(stage), policy);
   };
-  int loaded = CONSTANT_B ? min(STAGES, walk.turns) : 0;
-#pragma unroll 1
-  for (int turn = 0; turn < loaded; ++turn) load_weights(turn, turn);
   wait_for_previous_kernel();
 
   Ring ring;
@@ -60,17 +57,14 @@ __device__ inline void produce(Walk walk, Shared shared, const Maps& maps) {
 #pragma unroll 1
     for (int turn = 0; turn < walk.turns; ++turn, ring.advance()) {
       if (turn == trigger_turn) let_next_kernel_start();
-      if (turn >= loaded) {
-        barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
-        load_weights(ring.stage, turn);
-      }
+      barrier_wait(shared.empty(ring.stage), ring.parity ^ 1);
+      load_weights(ring.stage, turn);
 #pragma unroll
       for (int i = 0; i < DEPTH; ++i)
         load_tile<A_K_MAJOR, TILE_M, SharersOfA>(shared.a(ring.stage, i), maps.a, 0, tile.row, (walk.first_turn + turn) * DEPTH + i, shared.full(ring.stage));
     }
     if (!walk.advance()) break;
     tile = walk.tile();
-    loaded = 0;
   }
   // Stay until every consumer that shares an operand has signalled this block for the last time.
 #pragma unroll 1
@@ -179,7 +173,7 @@ gemm_layer(const __grid_constant__ Product p, const __grid_constant__ TensorMap 
   cluster_arrive();
 
   if (warp >= CONSUMER_WARPS) {
-    if constexpr (LENDS_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 40 : 56));
+    if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 40 : 56));
     if (warp == CONSUMER_WARPS) {
       // Only a multicast touches another block, so without one the loads need not wait for the cluster.
       if (SHARERS > 1) cluster_wait();
@@ -193,7 +187,7 @@ gemm_layer(const __grid_constant__ Product p, const __grid_constant__ TensorMap 
     }
   } else {
     if (STAGED && threadIdx.x == 0) prefetch_map(c);
-    if constexpr (LENDS_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 152));
+    if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 152));
     cluster_wait();
     consume(walk, shared, maps, warp);
   }

@@ -16,8 +16,6 @@ __device__ inline void prefetch_first_steps(const Walk& walk, const Maps& maps) 
   const int readers_of_b = PERSISTENT ? min(walk.down, BAND_ROWS / Walk::HEIGHT) : walk.down;
   const int readers_of_a = PERSISTENT ? max(1, quotient(gridDim.x / CLUSTER, readers_of_b)) : walk.across;
   const int early = max(1, quotient(EARLY_WEIGHT_BYTES / (HALVES * HALF_BYTES / CLUSTER_M) * readers_of_b, gridDim.x));
-  // Constant weights fill the stages directly.
-  const int loaded = CONSTANT_B ? STAGES * DEPTH : 0;
   int step_of_a = tile.column / Walk::WIDTH, step_of_b = tile.row / Walk::HEIGHT;
   if (PERSISTENT) step_of_a %= readers_of_a, step_of_b %= readers_of_b;
 
@@ -27,7 +25,7 @@ __device__ inline void prefetch_first_steps(const Walk& walk, const Maps& maps) 
   };
   fetch_a_before(2);
 #pragma unroll 1
-  for (int step = loaded + step_of_b; step < min(CONSTANT_B ? max(loaded, early) : early, steps); step += readers_of_b) {
+  for (int step = step_of_b; step < min(early, steps); step += readers_of_b) {
     prefetch_tile<B_K_MAJOR, TILE_N, SharersOfB>(maps.b, 0, tile.column, first + step);
     if (GATED) prefetch_tile<B_K_MAJOR, TILE_N, SharersOfB>(maps.up, 0, tile.column, first + step);
   }

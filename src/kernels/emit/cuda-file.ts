@@ -5,7 +5,13 @@ import { InputError } from '../../core/input-error.ts';
 import { boxOf, L2_PROMOTION } from '../../cuda/tensor-map.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { matmulName, rowAxis } from '../../model/gemm/own/matmul.ts';
-import { type Argument, type PlannedLaunch, type Pointer, type Recipe, recipeForAnyRows } from '../recipe.ts';
+import {
+  type Argument,
+  type LaunchPlan,
+  launchPlanForAnyRows,
+  type PlannedLaunch,
+  type Pointer,
+} from '../launch-plan.ts';
 import type { Size } from '../sizes.ts';
 import { readSource, targetFor } from '../sources.ts';
 import { type ChosenKernel, rowRanges } from './row-ranges.ts';
@@ -20,8 +26,8 @@ const withHeaders = (fileNames: readonly string[]): string[] =>
   );
 
 /** Each source once, switched off for the variants that do not use it. */
-function inlined(recipes: readonly Recipe<Size>[]): string {
-  const needs = recipes.map(({ launches }) => withHeaders(launches.map(({ source }) => source.fileName)));
+function inlined(plans: readonly LaunchPlan<Size>[]): string {
+  const needs = plans.map(({ launches }) => withHeaders(launches.map(({ source }) => source.fileName)));
   return [...unique(needs.flat()), 'launcher.cuh']
     .map((fileName) => {
       const text = readSource(fileName).replace(/^#(pragma once|include ".+")\n/gm, '');
@@ -65,25 +71,24 @@ const defineLines = (defines: readonly (readonly [string, unknown])[]): string =
   defines.map(([parameter, value]) => `#define ${parameter} ${value}\n`).join('');
 
 /** Those that all variants share, then each one's own. */
-function definesText(recipes: readonly Recipe<Size>[]): string {
-  const all = recipes.map(({ launches }) => launches.at(-1)!.source.defines);
+function definesText(plans: readonly LaunchPlan<Size>[]): string {
+  const all = plans.map(({ launches }) => launches.at(-1)!.source.defines);
   const isShared = ([name, value]: [string, unknown]): boolean => all.every((defines) => defines[name] === value);
   const own = all.map((defines) => defineLines(Object.entries(defines).filter((define) => !isShared(define))));
   return defineLines(Object.entries(all[0]!).filter(isShared)) + byVariant(own);
 }
 
 export function cudaFile(gpu: Gpu, chosen: ChosenKernel): { name: string; text: string } {
-  // The op cannot know that weights are at rest, so its kernels never read them before their turn.
-  const matmul = { ...chosen.matmul, constantB: false };
+  const { matmul } = chosen;
   const { m, n, k, dtype, layout, bias, groups, gated, activation } = matmul;
   const axis = rowAxis(matmul);
   const title = chosen.config ? matmulName(matmul) : matmulName(matmul).replace(/^\d+/, 'any');
-  const ranges = rowRanges(gpu, { ...chosen, matmul });
+  const ranges = rowRanges(gpu, chosen);
   if (ranges.length === 0)
     throw new InputError(
       `no kernel for ${title} is likely to beat cuBLAS on ${gpu.name}; to try one, give its rows too`,
     );
-  const recipes = ranges.map(({ config }) => recipeForAnyRows(matmul, config, gpu.smCount));
+  const plans = ranges.map(({ config }) => launchPlanForAnyRows(matmul, config, gpu.smCount));
   const ownRows = chosen.config ? matmul[axis ?? 'm'] : ranges[0]!.last;
   const { computeCapability } = gpu.architecture;
   const target = targetFor(computeCapability);
@@ -106,12 +111,12 @@ ${ranges.map(({ first, last, config }, variant) => `//   ${variant}: ${first} to
 #ifndef VARIANT
 #define VARIANT ${ranges.findIndex(({ last }) => last >= ownRows)}
 #endif
-${definesText(recipes)}
-${inlined(recipes)}
+${definesText(plans)}
+${inlined(plans)}
 // ---- The entry points
 
 extern "C" i64 warpsight_workspace_bytes(i64 rows) {
-${byVariant(recipes.map(({ workspaceBytes }) => `  return ${workspaceBytes};\n`))}
+${byVariant(plans.map(({ workspaceBytes }) => `  return ${workspaceBytes};\n`))}
 }
 
 // Queues the product on \`stream\`, and returns null or the text of an error. Matrices are contiguous, row-major and
@@ -119,7 +124,7 @@ ${byVariant(recipes.map(({ workspaceBytes }) => `  return ${workspaceBytes};\n`)
 extern "C" const char* warpsight_matmul_rows(const u8* a, const u8* b, const u8* up, u8* c, const u8* bias, const int* group_ends,
                                              u8* workspace, i64 rows, int device, cudaStream_t stream) {
   Launcher launcher(device, stream);
-${byVariant(recipes.map(({ launches }) => launches.map(launchText).join('')))}
+${byVariant(plans.map(({ launches }) => launches.map(launchText).join('')))}
   return launcher.error;
 }
 

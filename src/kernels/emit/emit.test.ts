@@ -1,22 +1,17 @@
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { hasTorch, PYTHON, scratch, warpsight } from '../../../test/support/environment.ts';
 import { findGpu } from '../../hardware/lookup.ts';
 import { rankConfigs } from '../../model/gemm/own/choose.ts';
 import { checkedMatmul } from '../../model/gemm/own/matmul.ts';
-import { recipeFor, recipeForAnyRows } from '../recipe.ts';
+import { launchPlanFor, launchPlanForAnyRows } from '../launch-plan.ts';
 import { rowRanges } from './row-ranges.ts';
 
 const h100 = findGpu('h100');
 const emit = (folder, ...more) =>
   warpsight('gemm', 'emit', '--gpu', 'h100', '--out', join(scratch, folder), '--json', ...more);
-
-function releasedFolder(name) {
-  mkdirSync(join(scratch, name));
-  execFileSync('tar', ['-xzf', 'test/data/emitted-0.1.tar.gz', '-C', join(scratch, name)]);
-}
 
 test('emit writes a layer with its gradients, and keeps edits unless forced', () => {
   expect(emit('layer', '96x40x24').json().files.slice(0, 3)).toEqual([
@@ -54,19 +49,18 @@ test.each([
   [{ m: 512, n: 512, layout: 'TN', dtype: 'tf32' }, 'k'],
 ])('the launches of %j for rows at run time are those for each fixed number', (request, axis) => {
   const config = rankConfigs(h100, checkedMatmul({ [axis]: 3000, ...request }))[0];
-  const open = JSON.stringify(recipeForAnyRows(checkedMatmul({ [axis]: 3000, ...request }), config, 132));
+  const open = JSON.stringify(launchPlanForAnyRows(checkedMatmul({ [axis]: 3000, ...request }), config, 132));
   for (const rows of [257, 3000, 70_001]) {
     const evaluated = (_, value) =>
       typeof value === 'string' && /\brows\b/.test(value)
         ? new Function('rows', 'divided_up', `return ${value}`)(rows, (a, b) => Math.ceil(a / b))
         : value;
-    const fixed = recipeFor(checkedMatmul({ [axis]: rows, ...request }), config, 132);
+    const fixed = launchPlanFor(checkedMatmul({ [axis]: rows, ...request }), config, 132);
     expect(JSON.parse(open, evaluated)).toEqual(fixed);
   }
 });
 
-test.skipIf(!hasTorch())('a released folder can be added to, and its op chooses rightly', { timeout: 120_000 }, () => {
-  releasedFolder('mixed_ops');
+test.skipIf(!hasTorch())('a folder can be added to, and its op chooses rightly', { timeout: 120_000 }, () => {
   expect(emit('mixed_ops', '512x256').status).toBe(0);
   expect(emit('mixed_ops', '512x256', '--gated').status).toBe(0);
   const { status, stderr } = spawnSync(PYTHON, [resolve('test/gpu/emitted_op_host.py')], {
@@ -74,4 +68,18 @@ test.skipIf(!hasTorch())('a released folder can be added to, and its op chooses 
     encoding: 'utf8',
   });
   expect(status, stderr).toBe(0);
+});
+
+test("an earlier release's folder is left whole, even when forced, and still works", { timeout: 60_000 }, () => {
+  const folder = join(scratch, 'released_ops');
+  mkdirSync(folder);
+  execFileSync('tar', ['-xzf', 'test/data/emitted-0.1.tar.gz', '-C', folder]);
+  const contents = () => readdirSync(folder).map((name) => [name, readFileSync(join(folder, name), 'utf8')]);
+  const before = contents();
+  const refusal = { status: 2, stderr: expect.stringContaining('emit into a new folder') };
+  expect(emit('released_ops', '512x256', '--force')).toMatchObject(refusal);
+  expect(contents()).toEqual(before);
+  if (!hasTorch()) return;
+  const use = 'import released_ops as r, torch; print(len(r.kernels.KERNELS), r.linear(*torch.ones(2, 1, 3)).item())';
+  expect(execFileSync(PYTHON, ['-c', use], { cwd: scratch, encoding: 'utf8' })).toBe('1 3.0\n');
 });

@@ -1,7 +1,6 @@
 // Writes kernels, and the Python package that hands them to PyTorch, into a folder. A folder can take more kernels later.
-import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { mkdir, readFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { InputError } from '../../core/input-error.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
@@ -12,17 +11,19 @@ import type { ChosenKernel } from './row-ranges.ts';
 
 const PYTHON_FILES = ['__init__.py', 'kernels.py', 'ops.py', 'direct.py', 'mlps.py', 'check.py'];
 
-/** The Python files of earlier releases, by SHA-256. They hold no edits, and today's still run their kernels. */
-const RELEASED_PYTHON = [
-  'aaf43fe0f40f35ebbd928769dc4bbf070ef9a1f03e871487a28e9d1c4a03f8f3',
-  'd8d63cf12cb86182030ad7dcf8fb04b4f8e76cca8eab8856719ca41e82730083',
-  'fb76b3cae3ee68fbba0b8f054e82c7fb14177f429def2d7c3e474ff615ed4971',
-];
-
 async function mayHoldEdits(path: string, text: string): Promise<boolean> {
   // A checkout on Windows may have changed the line ends.
   const there = (await readFile(path, 'utf8').catch(() => text)).replaceAll('\r\n', '\n');
-  return there !== text && !RELEASED_PYTHON.includes(createHash('sha256').update(there).digest('hex'));
+  return there !== text;
+}
+
+/** Today's Python cannot launch a kernel whose head lists no variants, so it must not replace the Python that can. */
+async function requireReadableKernels(folder: string): Promise<void> {
+  for (const name of await readdir(folder).catch(() => [])) {
+    const head = name.endsWith('.cu') && /^.?\/\/ warpsight: .*/.exec(await readFile(join(folder, name), 'utf8'));
+    if (head && !head[0].includes('"variants"'))
+      throw new InputError(`${folder} is from an earlier release, and works as it is; emit into a new folder`);
+  }
 }
 
 /** Returns the files' names. A file that is there and differs may hold the user's edits, so it needs `force`. */
@@ -36,6 +37,7 @@ export async function emitFolder(
     ...kernels.map((kernel) => cudaFile(gpu, kernel)),
     ...PYTHON_FILES.map((name) => ({ name, text: readFileSync(new URL(`./python/${name}`, import.meta.url), 'utf8') })),
   ];
+  await requireReadableKernels(folder);
   for (const { name, text } of force ? [] : files)
     if (await mayHoldEdits(join(folder, name), text))
       throw new InputError(

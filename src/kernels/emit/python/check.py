@@ -36,7 +36,7 @@ class Operands(NamedTuple):
     up: Tensor | None
 
 
-Product = Callable[[Operands], Tensor]
+Implementation = Callable[[Operands], Tensor]
 
 # For the largest error of any output, as a share of the largest output.
 TOLERANCE = {"bf16": 8e-3, "fp16": 2e-3, "tf32": 2e-3, "fp32": 1e-4, "fp8": 3e-2}
@@ -75,7 +75,7 @@ def reference(kernel: kernels.Kernel, given: Operands) -> Tensor:
     return a @ b if given.bias is None else a @ b + given.bias
 
 
-def pytorch_product(kernel: kernels.Kernel) -> Product:
+def pytorch_product(kernel: kernels.Kernel) -> Implementation:
     one, gate = torch.ones((), device="cuda"), kernel.product.gate
     if kernel.group_rows:
         return lambda x: torch._grouped_mm(x.a, x.b, x.group_ends)
@@ -99,10 +99,10 @@ def replay_us(graph: torch.cuda.CUDAGraph) -> float:
     return 1000 * elapsed_ms
 
 
-def times_us(products: list[Product], sets: list[Operands]) -> list[float]:
+def times_us(products: list[Implementation], sets: list[Operands]) -> list[float]:
     """Medians of graph replays taken in turn, over operands that rotate past L2."""
 
-    def captured(product: Product, calls: int) -> torch.cuda.CUDAGraph:
+    def captured(product: Implementation, calls: int) -> torch.cuda.CUDAGraph:
         product(sets[0])
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()

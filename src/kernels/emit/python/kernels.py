@@ -29,7 +29,7 @@ TYPES = {
 _TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """C [m, n] = A [m, k] @ B [k, n]. The size that is 0 is the layer's rows, which come at run time."""
 
     m: int
@@ -41,10 +41,10 @@ class Product(NamedTuple):
     groups: int = 0
     gate: str | None = None
 
-    def with_rows(self, rows: int) -> "Product":
+    def with_rows(self, rows: int) -> "Matmul":
         return self._replace(m=self.m or rows, k=self.k or rows)
 
-    def split(self) -> tuple["Product", int]:
+    def split(self) -> tuple["Matmul", int]:
         """The product with its rows left open, and those. A weight's gradient sums over them."""
         return (self._replace(k=0), self.k) if self.layout == "TN" else (self._replace(m=0), self.m)
 
@@ -53,20 +53,18 @@ class Product(NamedTuple):
 class Kernel:
     path: Path
     digest: str
-    product: Product
+    product: Matmul
     rows: range
     # The rows that its file was asked or tuned for.
     own_rows: int | None
-    # None in a file from before kernels took their rows at run time.
-    variant: int | None
+    variant: int
     group_rows: tuple[int, ...]
     capability: tuple[int, ...]
     target: str
-    fixed_workspace_bytes: int
 
     @property
     def key(self) -> str:
-        return f"{self.digest}-{self.variant or 0}"
+        return f"{self.digest}-{self.variant}"
 
 
 def _read(path: Path) -> list[Kernel]:
@@ -77,22 +75,20 @@ def _read(path: Path) -> list[Kernel]:
     about = json.loads(first_line[len(MARK) :])
     groups = tuple(about["groups"] or ())
     sizes = (about[name] for name in ("m", "n", "k", "dtype", "layout", "bias"))
-    product, rows = Product._make((*sizes, len(groups), about.get("gate"))).split()
-    variants = enumerate(about["variants"]) if "variants" in about else [(None, (rows, rows))]
+    product, _ = Matmul._make((*sizes, len(groups), about["gate"])).split()
     return [
         Kernel(
             path=path,
             digest=hashlib.sha256(source).hexdigest()[:32],
             product=product,
             rows=range(first, last + 1),
-            own_rows=about.get("ownRows", rows),
+            own_rows=about["ownRows"],
             variant=variant,
             group_rows=groups,
             capability=tuple(map(int, about["computeCapability"].split("."))),
             target=about["target"],
-            fixed_workspace_bytes=about.get("workspaceBytes", 0),
         )
-        for variant, (first, last) in variants
+        for variant, (first, last) in enumerate(about["variants"])
     ]
 
 
@@ -117,12 +113,10 @@ def build(kernel: Kernel) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         # Several ranks may build at once, so the file appears by rename.
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            # nvcc passes paths through a shell, so it gets a copy under a plain name. An older file may ask to read
-            # its weights early, which is wrong for any that were just written.
-            source = kernel.path.read_bytes().replace(b"#define CONSTANT_B 1", b"#define CONSTANT_B 0")
-            Path(scratch, "kernel.cu").write_bytes(source)
+            # nvcc passes paths through a shell, so it gets a copy under a plain name.
+            shutil.copyfile(kernel.path, Path(scratch, "kernel.cu"))
             target = f"-gencode=arch={kernel.target.replace('sm', 'compute')},code={kernel.target}"
-            flags = ["-std=c++17", "-O2", target, f"-DVARIANT={kernel.variant or 0}", "-shared", "-Xcompiler", "-fPIC"]
+            flags = ["-std=c++17", "-O2", target, f"-DVARIANT={kernel.variant}", "-shared", "-Xcompiler", "-fPIC"]
             command = [_nvcc(), *flags, "kernel.cu", "-o", "kernel.so"]
             result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             if result.returncode != 0:
@@ -146,19 +140,9 @@ class Entry(NamedTuple):
 def entry_of(kernel: Kernel) -> Entry:
     library = ctypes.CDLL(str(build(kernel)))
     pointer, whole = ctypes.c_void_p, ctypes.c_int64
-    if kernel.variant is not None:
-        call = ctypes.CFUNCTYPE(ctypes.c_char_p, *[pointer] * 7, whole, ctypes.c_int, pointer)
-        workspace_bytes = ctypes.CFUNCTYPE(whole, whole)(("warpsight_workspace_bytes", library))
-        return Entry(call(("warpsight_matmul_rows", library)), workspace_bytes)
-    fixed = ctypes.CFUNCTYPE(ctypes.c_char_p, *[pointer] * 6, ctypes.c_int, pointer)(("warpsight_matmul", library))
-
-    def call_fixed(*arguments: int) -> bytes | None:
-        a, b, _, c, bias, group_ends, workspace, _, device, stream = arguments
-        with torch.cuda.device(device):
-            error: bytes | None = fixed(a, b, c, bias, group_ends, workspace, device, stream)
-        return error
-
-    return Entry(call_fixed, lambda rows: kernel.fixed_workspace_bytes)
+    call = ctypes.CFUNCTYPE(ctypes.c_char_p, *[pointer] * 7, whole, ctypes.c_int, pointer)
+    workspace_bytes = ctypes.CFUNCTYPE(whole, whole)(("warpsight_workspace_bytes", library))
+    return Entry(call(("warpsight_matmul_rows", library)), workspace_bytes)
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -193,10 +177,10 @@ def usable_on(device: int) -> list[Kernel]:
 
 
 @functools.lru_cache(4096)
-def kernel_for(product: Product, device: int) -> Kernel | None:
+def kernel_for(product: Matmul, device: int) -> Kernel | None:
     wanted, rows = product.split()
     fitting = [kernel for kernel in usable_on(device) if kernel.product == wanted and rows in kernel.rows]
-    return max(fitting, key=lambda kernel: (kernel.own_rows == rows, kernel.variant is not None), default=None)
+    return max(fitting, key=lambda kernel: kernel.own_rows == rows, default=None)
 
 
 def find(
@@ -221,7 +205,7 @@ def find(
     if not (fits and a.is_cuda and m * n * k > 0 and (up is None or is_transposed(up))):
         return None
     layout = "".join("T" if is_transposed(matrix) else "N" for matrix in (a, b))
-    return kernel_for(Product(m, n, k, type_name(a.dtype), layout, bias is not None, groups, gate), a.get_device())
+    return kernel_for(Matmul(m, n, k, type_name(a.dtype), layout, bias is not None, groups, gate), a.get_device())
 
 
 def _packed(matrix: Tensor) -> Tensor:

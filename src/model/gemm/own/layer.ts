@@ -94,7 +94,7 @@ export function fitOf({ architecture }: Gpu, matmul: Matmul, design: LayerDesign
   const sums = (slabs * fine * halves) / 2;
   const spareRegisters = REGISTER_LIMITS[resident - 1]![warpgroups - 1]! - sums - WORKING_REGISTERS;
   const biasRegisters = staged && matmul.bias ? (swapped ? 8 : fine / 4) : 0;
-  // ptxas fits each instruction within the registers that the block starts with, before any are lent.
+  // ptxas fits each instruction within the registers that the block starts with, before setmaxnreg moves any.
   const widest = warpgroups === 3 ? 192 : MOST_FINE;
   if (width > widest || (swapped && halves * slabs > 2) || spareRegisters < biasRegisters) return null;
 
@@ -134,7 +134,7 @@ export function configOfFit(fit: LayerFit): LayerConfig {
     splitK > 1 && `split ${splitK}`,
     persistent ? 'persistent' : staged && 'staged',
   ];
-  const lends = resident === 1 && warpgroups > 1;
+  const movesRegisters = resident === 1 && warpgroups > 1;
   return {
     ...fit,
     name: words.filter(Boolean).join(', '),
@@ -142,8 +142,8 @@ export function configOfFit(fit: LayerFit): LayerConfig {
     warpTile: swapped ? [fine, SLAB * slabs] : [SLAB * slabs, fine],
     cluster,
     splitK,
-    threads: 128 * warpgroups + (lends ? 128 : 64),
-    registers: lends ? (warpgroups === 2 ? 168 : 128) : (slabs * width) / 2 + 32,
+    threads: 128 * warpgroups + (movesRegisters ? 128 : 64),
+    registers: movesRegisters ? (warpgroups === 2 ? 168 : 128) : (slabs * width) / 2 + 32,
     defines: {
       TILE_M: tile[0],
       TILE_N: tile[1],

@@ -15,8 +15,6 @@ export interface Matmul extends GemmProblem {
   readonly outputType: OutputType;
   readonly activation: Activation;
   readonly bias: boolean;
-  /** Promises that no work still queued on the GPU writes B, which lets a kernel load it before its turn. */
-  readonly constantB: boolean;
   /** B is a gate's n rows, then an up projection's, and C is activation(A × gate) times A × up: SwiGLU or GeGLU. */
   readonly gated?: boolean;
 }
@@ -43,17 +41,13 @@ function checkedGated(matmul: Matmul, hasGroups: boolean): Matmul {
 
 export function checkedMatmul(request: MatmulRequest): Matmul {
   const { m, n, k, groups, batch = 1, dtype = 'bf16', layout = 'NT', bias = false } = request;
-  const {
-    activation = request.gated ? 'silu' : 'none',
-    outputType = defaultOutputType(dtype),
-    constantB = false,
-  } = request;
+  const { activation = request.gated ? 'silu' : 'none', outputType = defaultOutputType(dtype) } = request;
   for (const [name, size] of Object.entries({ M: m, N: n, K: k, batch })) requireInteger(name, size, 1, MOST_SIZE);
   requireOneOf('the type', dtype, INPUT_TYPES);
   requireOneOf('the output type', outputType, OUTPUT_TYPES);
   requireOneOf('the layout', layout, LAYOUTS);
   requireOneOf('the activation', activation, ACTIVATIONS);
-  const matmul = { m, n, k, batch, dtype, layout, outputType, activation, bias, constantB };
+  const matmul = { m, n, k, batch, dtype, layout, outputType, activation, bias };
   if (request.gated) return checkedGated({ ...matmul, gated: true }, Boolean(groups));
   if (!groups) return matmul;
   requireGroups(groups, m, batch);
@@ -103,14 +97,12 @@ export function matmulName({
   outputType,
   activation,
   bias,
-  constantB,
   gated,
 }: Matmul): string {
   const words = [
     `${m}x${n}x${k} ${dtype} ${layout}`,
     batch > 1 && `batch ${batch}`,
     groups && `${groups.length} groups`,
-    constantB && 'constant B',
     bias && 'bias',
     gated && 'gated',
     activation !== 'none' && activation,

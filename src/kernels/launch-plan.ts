@@ -40,7 +40,7 @@ export interface PlannedLaunch<Amount = number> {
   readonly args: readonly Argument<Amount>[];
 }
 
-export interface Recipe<Amount = number> {
+export interface LaunchPlan<Amount = number> {
   readonly workspaceBytes: Amount;
   /** The product's own kernel is the last. */
   readonly launches: readonly PlannedLaunch<Amount>[];
@@ -162,7 +162,7 @@ function tensorMaps(matmul: Matmul, { m }: Sizes, config: KernelConfig, a: Prepa
 }
 
 function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepared): KernelSource['defines'] {
-  const { dtype, outputType, activation, bias, groups, gated, constantB } = matmul;
+  const { dtype, outputType, activation, bias, groups, gated } = matmul;
   const ALIGNED_OUTPUT = Number(hasAlignedOutput(matmul));
   return {
     INPUT: `TYPE_${dtype.toUpperCase()}`,
@@ -173,15 +173,11 @@ function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepar
     B_K_MAJOR: Number(b.kMajor),
     ...config.defines,
     ...(config.family === 'hopper' && { GROUPED: Number(Boolean(groups)), ALIGNED_OUTPUT }),
-    ...(isLayerConfig(config) && {
-      GATED: Number(Boolean(gated)),
-      ALIGNED_OUTPUT,
-      CONSTANT_B: Number(constantB && !b.copy),
-    }),
+    ...(isLayerConfig(config) && { GATED: Number(Boolean(gated)), ALIGNED_OUTPUT }),
   };
 }
 
-function recipeOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCount: number): Recipe<Size> {
+function planOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCount: number): LaunchPlan<Size> {
   const { family } = config;
   const after = (operand: Prepared, bytes: Size): Size =>
     operand.copy ? plus(bytes, roundedUp(bytesOf(operand), 256)) : bytes;
@@ -208,11 +204,11 @@ function recipeOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCou
 }
 
 /** Numbers in give numbers out. */
-export const recipeFor = (matmul: Matmul, config: KernelConfig, smCount: number): Recipe =>
-  recipeOfSizes(matmul, matmul, config, smCount) as Recipe;
+export const launchPlanFor = (matmul: Matmul, config: KernelConfig, smCount: number): LaunchPlan =>
+  planOfSizes(matmul, matmul, config, smCount) as LaunchPlan;
 
 /** With the layer's rows left open, where the product has such an axis. */
-export function recipeForAnyRows(matmul: Matmul, config: KernelConfig, smCount: number): Recipe<Size> {
+export function launchPlanForAnyRows(matmul: Matmul, config: KernelConfig, smCount: number): LaunchPlan<Size> {
   const axis = rowAxis(matmul);
-  return recipeOfSizes(matmul, { m: matmul.m, k: matmul.k, ...(axis && { [axis]: 'rows' }) }, config, smCount);
+  return planOfSizes(matmul, { m: matmul.m, k: matmul.k, ...(axis && { [axis]: 'rows' }) }, config, smCount);
 }
