@@ -1,6 +1,7 @@
 import { Command, Option } from '@commander-js/extra-typings';
 import { counted } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
+import { doubting } from '../core/warnings.ts';
 import { loadGpu } from '../node/user-files.ts';
 import { briefMarkdown } from '../report/brief-markdown.ts';
 import { reportMarkdown } from '../report/markdown.ts';
@@ -14,7 +15,7 @@ import { briefOption, findingOption, kernelOption, moduleOption, printReport } f
 
 /** A gate that could not fail is refused. */
 function gateOnSpills({ kernels, warnings }: Report): void {
-  const unread = warnings.find(({ code }) => code === 'file-left-out');
+  const [unread] = doubting(warnings, 'files');
   if (unread) throw new InputError(`--fail-on spills needs every file. ${unread.message}`);
   const builds = kernels.flatMap(({ build }) => build ?? []);
   const spilling = builds.filter(({ spillBytes }) => spillBytes).length;

@@ -1,7 +1,7 @@
 // What changed between two reports, and whether the advice came true.
 import { counted, percent, ranksText } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
-import type { Warning } from '../profile/profile.ts';
+import { castDoubtOn, doubting, type Warning } from '../core/warnings.ts';
 import type { Report } from '../result/report.ts';
 import { applicableWarnings } from '../result/warnings.ts';
 import { compareTimes, FEWEST_STEPS, leastStepChange, type Metric, type TimeChange } from './compare-times.ts';
@@ -50,7 +50,6 @@ const UNRELATED: Warning = {
   message:
     'The profiles seem to be of different workloads: few ops match, and their matrix work differs. No advice is scored.',
 };
-const DAMAGE_CODES = ['cut-short', 'damaged-file', 'damaged-events', 'no-timestamp', 'no-duration', 'trailing-events'];
 
 /** `least` is a lower bound on the change that holds without an interval. */
 function verdictOf({ interval }: TimeChange, least: number): Diff['verdict'] {
@@ -98,9 +97,7 @@ function warningsFor(before: Report, after: Report): Warning[] {
   return [
     ...applicableWarnings(messages),
     ...sides.flatMap(([side, { warnings }]) =>
-      warnings
-        .filter(({ code }) => DAMAGE_CODES.includes(code) || code === 'file-left-out')
-        .map(({ code, message }) => ({ code, message: `${side}: ${message}` })),
+      doubting(warnings, 'totals', 'files').map(({ code, message }) => ({ code, message: `${side}: ${message}` })),
     ),
   ];
 }
@@ -148,7 +145,7 @@ export function diffReports(before: Report, second: Report, options: DiffOptions
   const times = { step: compare('step'), gpu: compare('gpu') };
   const step = hasTimelines ? times.step : null;
   // Missing events would pass for a gain.
-  const isDamaged = common.warnings.some(({ code }) => DAMAGE_CODES.includes(code) || code === 'different-ranks');
+  const isDamaged = castDoubtOn(common.warnings, 'totals', 'comparison');
   const judged = isDamaged || launches.doubt ? { ...times[metric], interval: null } : times[metric];
   const least = metric === 'step' && !isDamaged ? leastStepChange(timesUs(before, 'step'), timesUs(after, 'gpu')) : -1;
   const verdict = verdictOf(judged, least);

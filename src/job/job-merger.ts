@@ -1,7 +1,9 @@
 // Sorts files' reports, one at a time, into the ranks of a job and those that are left out.
+
 import { getOrCreate, maxBy } from '../core/collections.ts';
 import { counted } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
+import { castDoubtOn } from '../core/warnings.ts';
 import type { Warning } from '../profile/profile.ts';
 import type { Report } from '../result/report.ts';
 import { JobBuilder } from './job.ts';
@@ -21,7 +23,7 @@ export const noneUsable = (reasons: readonly string[]): InputError =>
   new InputError(reasons.length > 1 ? `none of the ${reasons.length} files can be used; ${reasons[0]}` : reasons[0]!);
 
 export const isCutShort = ({ warnings }: { readonly warnings: readonly Warning[] }): boolean =>
-  warnings.some(({ code }) => code === 'cut-short' || code === 'damaged-file');
+  castDoubtOn(warnings, 'ending');
 
 function objectionTo(report: Report): string | null {
   if (report.job) return 'it is already a merged report';

@@ -26,7 +26,7 @@ export class JobBuilder {
     string,
     { rank: number; communicationUs: number; finding: Finding; kernelKeys: string[] }
   >();
-  private readonly warnings = new Map<string, { rank: number; message: string; ranks: Set<number> }>();
+  private readonly warnings = new Map<Warning['code'], { rank: number; message: string; ranks: Set<number> }>();
 
   constructor(private readonly first: Report) {}
 

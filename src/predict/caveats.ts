@@ -2,10 +2,10 @@
 import { unique } from '../core/collections.ts';
 import { duration, listed, percent, whole } from '../core/format.ts';
 import { largest } from '../core/numbers.ts';
+import { doubting, type Warning } from '../core/warnings.ts';
 import type { FixContext } from '../diagnose/advice/fix.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { type Move, typeOn } from '../model/retime.ts';
-import type { Warning } from '../profile/profile.ts';
 import type { StepPrediction } from '../result/prediction.ts';
 import type { Report } from '../result/report.ts';
 import { applicableWarnings } from '../result/warnings.ts';
@@ -17,9 +17,6 @@ const CHECKED_BATCHES = { gpu: 'h100-sxm', least: 0.5, most: 2 };
 /** The steps that were checked had less than this only scaled. */
 const MOST_SCALED_SHARE = 0.3;
 const NOTABLE_SHARE = 0.1;
-
-/** Of a report's warnings, those that also put a prediction in doubt. */
-const INHERITED = /^(wrong-gpu|cut-short|damaged-|lost-|no-steps|several-gpus|launch-stall|file-left-out)/;
 
 const isPairChecked = ({ from, to }: Move): boolean =>
   from.id === to.id || CHECKED_PAIRS.includes(`${from.id} ${to.id}`);
@@ -93,5 +90,5 @@ export function caveats({ context, report, moves, predicted, batch }: Subject): 
       predicted.some(({ peakBytes }) => peakBytes === null) &&
       `Whether it fits is not known. ${report.memory?.noBatchReason ?? report.notRecorded.memory}`,
   };
-  return [...report.warnings.filter(({ code }) => INHERITED.test(code)), ...applicableWarnings(messages)];
+  return [...doubting(report.warnings, 'totals', 'files', 'steps', 'card'), ...applicableWarnings(messages)];
 }

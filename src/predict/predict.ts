@@ -1,8 +1,10 @@
 // A recorded step on other cards or at other batch sizes: each kernel gets a new time, and the step is replayed.
+
 import { groupBy } from '../core/collections.ts';
 import { percent } from '../core/format.ts';
 import { InputError, requireInteger } from '../core/input-error.ts';
 import { sum, sumBy } from '../core/numbers.ts';
+import { type Doubt, doubting } from '../core/warnings.ts';
 import type { FixContext } from '../diagnose/advice/fix.ts';
 import { Change } from '../diagnose/replay/change.ts';
 import type { Replayed } from '../diagnose/replay/replay.ts';
@@ -89,14 +91,11 @@ function memoryOn(
 const isAsRecorded = ({ from, to, batchScale }: Move): boolean => from === to && batchScale === 1;
 
 function requireSteps(report: Report, context: FixContext | null): asserts context is FixContext & { gpu: Gpu } {
-  const why = (...codes: string[]): string => report.warnings.find(({ code }) => codes.includes(code))?.message ?? '';
+  const why = (doubt: Doubt): string => doubting(report.warnings, doubt)[0]?.message ?? '';
   if (!report.hasTimeline) throw new InputError('a prediction needs a trace, and this has no timeline');
   if (!context || context.work.length === 0)
-    throw new InputError(`it has no step to predict from. ${why('no-gpu-events', 'start-up', 'step-too-long')}`.trim());
-  if (!context.gpu)
-    throw new InputError(
-      `a prediction needs the card that the trace was recorded on. ${why('unknown-gpu').replace(/(?<=\.) Times .*/, '')}`,
-    );
+    throw new InputError(`it has no step to predict from. ${why('advice')}`.trim());
+  if (!context.gpu) throw new InputError(`a prediction needs the card that the trace was recorded on. ${why('card')}`);
 }
 
 function requireShapes({ work }: FixContext, { floors }: Report): void {

@@ -1,7 +1,9 @@
 // Collects a reader's events in file order, then links them into a Profile.
+
 import { getOrCreate } from '../core/collections.ts';
 import { counted } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
+import type { WarningCode } from '../core/warnings.ts';
 import { linkEvents, nestHostEvents } from './link.ts';
 import { processesOfGpuEvents, separateDevices } from './processes.ts';
 import {
@@ -85,12 +87,12 @@ export class ProfileBuilder {
     return getOrCreate(this.threads, `${process} ${threadLabel}`, () => this.processOfThread.push(process) - 1);
   }
 
-  warn(code: string, message: string): void {
+  warn(code: WarningCode, message: string): void {
     this.warnings.push({ code, message });
   }
 
   /** Warns "3 things …" unless there are none. */
-  warnOf(count: number, thing: string, code: string, predicate: string): void {
+  warnOf(count: number, thing: string, code: WarningCode, predicate: string): void {
     if (count > 0) this.warn(code, `${counted(count, thing)} ${predicate}`);
   }
 

@@ -1,4 +1,6 @@
 // What every reader produces. Times are microseconds from an arbitrary origin near the profile's start.
+
+import type { Warning } from '../core/warnings.ts';
 import type { KernelRecord } from './kernel-record.ts';
 import type { Table } from './table.ts';
 
@@ -148,10 +150,7 @@ export interface PeakMemory {
   readonly reservedBytes: number | null;
 }
 
-export interface Warning {
-  readonly code: string;
-  readonly message: string;
-}
+export type { Warning };
 
 export const PROFILE_FORMATS = [
   'pytorch',

@@ -55,7 +55,7 @@ export async function readAs<Result extends Pick<Profile, 'warnings'>>(
   if (head.length === 0 && problems[0]) throw new InputError(problems[0]);
   const profile = await (reader ?? (await openReader(head, formats, source))).finish();
   const damage = problems.map((problem) => ({
-    code: 'damaged-file',
+    code: 'damaged-file' as const,
     message: `The file was not read whole: ${problem}.`,
   }));
   return { ...profile, warnings: [...damage, ...profile.warnings] };

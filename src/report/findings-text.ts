@@ -1,6 +1,7 @@
 import { maxBy } from '../core/collections.ts';
 import { duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
+import { castDoubtOn } from '../core/warnings.ts';
 import type { Finding, Range, Report, Savings } from '../result/report.ts';
 import { shownStepSaving } from '../result/savings.ts';
 import { limitText } from './limit-text.ts';
@@ -118,8 +119,7 @@ export function findingLines(
 
 export function nothingToChange(report: Report): string {
   const { device, floors, steps, kernels, warnings, serving } = report;
-  if (warnings.some(({ code }) => ['step-too-long', 'only-capture', 'start-up'].includes(code)))
-    return 'No change was looked for; see the notes.';
+  if (castDoubtOn(warnings, 'advice')) return 'No change was looked for; see the notes.';
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
     return 'The counters show no fault. Each kernel below has its limit and its next experiment.';
   if (serving?.settings.length)

@@ -1,6 +1,8 @@
 // The report's one definition: its types, its JSON Schema and the check on saved reports all come from here.
 // Only types are imported from it on the way to a report, so that zod is not loaded.
+
 import { z } from 'zod';
+import type { WarningCode } from '../core/warnings.ts';
 import { NUMBER_TYPES } from '../hardware/gpu.ts';
 import { GEMM_TYPES, LAYOUTS } from '../model/gemm/problem.ts';
 import type { Launch } from '../model/launch.ts';
@@ -341,7 +343,7 @@ export const reportSchema = z
         busGbPerSecond: figure("That rate on each rank's link, as nccl-tests reports it."),
       }),
     ),
-    warnings: z.array(z.object({ code: z.string(), message: z.string() })),
+    warnings: z.array(z.object({ code: z.string() as z.ZodType<WarningCode>, message: z.string() })),
   })
   .meta({
     title: 'warpsight report',

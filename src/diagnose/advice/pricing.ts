@@ -1,9 +1,10 @@
 // What a change wins: the difference between replays of the steps without and with it.
-import { addTo } from '../../core/collections.ts';
+
 import { duration } from '../../core/format.ts';
-import { largest, mean } from '../../core/numbers.ts';
+import { mean } from '../../core/numbers.ts';
 import type { Range, Savings } from '../../result/report.ts';
-import { mappedRange, shownStepSaving } from '../../result/savings.ts';
+import { mappedRange, rangeOf, shownStepSaving } from '../../result/savings.ts';
+import { heldTo, StepBound } from '../replay/bound.ts';
 import { Change } from '../replay/change.ts';
 import type { Replayed, ReplayOptions } from '../replay/replay.ts';
 import type { Unprofiled } from '../replay/unprofiled.ts';
@@ -16,22 +17,15 @@ const HOST_SPREAD = 0.1;
 /** Two timings of one change differ by up to this share of the step. */
 const STEP_NOISE = 0.025;
 
+const DIRECTIONS = { low: -1, expected: 0, high: 1 };
+
 export class Pricing {
   readonly baseline: Replayed;
-  private readonly streamsUs = new Map<number, number>();
+  private readonly bound: StepBound;
 
   constructor(private readonly context: FixContext) {
     this.baseline = context.replay.run();
-    for (const { stream, durationUs, weight } of context.work) addTo(this.streamsUs, stream, weight * durationUs);
-  }
-
-  /** No step gets shorter than the work left on its busiest stream. */
-  private leastStepUs(change: Change, newTimeScale: number): number {
-    const streamsUs = new Map(this.streamsUs);
-    change.durationsUs.forEach((us, { stream, durationUs, weight }) => {
-      addTo(streamsUs, stream, weight * (us * newTimeScale - durationUs));
-    });
-    return largest(streamsUs.values()) / change.workScale;
+    this.bound = new StepBound(context);
   }
 
   /**
@@ -56,15 +50,12 @@ export class Pricing {
       { hostScale: hostScales.low, runsAhead: runsAhead ?? true },
     ];
     const marginUs = Math.hypot(savingSpread * expectedUs, STEP_NOISE * stepUs);
-    const mostUs = Math.max(0, stepUs - this.leastStepUs(change, 1 - newTimeSpread));
-    return mappedRange(
-      {
-        low: Math.min(expectedUs, ...corners.map((host) => savedUs(host, -1))) - marginUs,
-        expected: expectedUs,
-        high: Math.max(expectedUs, ...corners.map((host) => savedUs(host, 1))) + marginUs,
-      },
-      (us) => Math.min(mostUs, us) * savingScale,
-    )!;
+    const saving = {
+      low: Math.min(expectedUs, ...corners.map((host) => savedUs(host, -1))) - marginUs,
+      expected: expectedUs,
+      high: Math.max(expectedUs, ...corners.map((host) => savedUs(host, 1))) + marginUs,
+    };
+    return mappedRange(this.bound.held(saving, stepUs, change, newTimeSpread), (us) => us * savingScale)!;
   }
 
   /** The step saving that is shown, without its range. */
@@ -77,36 +68,18 @@ export class Pricing {
   savings(change: Change, spreads: Spreads): Savings {
     const { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD } = spreads;
     const { replay, stepUs, unprofiled } = this.context;
-    const range = (beforeUs: number, afterUs: readonly number[], mostUs: number, spread: number): Range => {
-      const saved = (index: number, direction: number): number => {
-        const us = beforeUs - afterUs[index]!;
-        return Math.min(Math.max(0, mostUs), us + direction * spread * Math.abs(us));
-      };
-      return { low: saved(0, -1), expected: saved(1, 0), high: saved(2, 1) };
-    };
-    const leastUs = this.leastStepUs(change, 1 - newTimeSpread);
-    const stepRange = (beforeUs: number, after: readonly Replayed[], measuredUs: number): Range => {
-      const restsOnHost = change.workScale === 1 && after[1]!.stepUs > 1.25 * after[1]!.gpuUs;
-      const spread = restsOnHost ? Math.max(savingSpread, hostSpread) : savingSpread;
-      return range(
-        beforeUs,
-        after.map((each) => each.stepUs),
-        measuredUs - leastUs,
-        spread,
-      );
-    };
-    const profiled = [1 + newTimeSpread, 1, 1 - newTimeSpread].map((newTimeScale) =>
-      replay.run(change, { newTimeScale }),
-    );
-    const { baseline } = this;
+    const after = (newTimeScale: number): Replayed => replay.run(change, { newTimeScale });
+    const ends = { low: after(1 + newTimeSpread), expected: after(1), high: after(1 - newTimeSpread) };
+    const saved = (field: 'gpuUs' | 'stepUs', spread: number): Range =>
+      rangeOf((end) => {
+        const us = this.baseline[field] - ends[end][field];
+        return us + DIRECTIONS[end] * spread * Math.abs(us);
+      });
+    const restsOnHost = change.workScale === 1 && ends.expected.stepUs > 1.25 * ends.expected.gpuUs;
+    const stepSpread = restsOnHost ? Math.max(savingSpread, hostSpread) : savingSpread;
     return {
-      gpuSavingUs: range(
-        baseline.gpuUs,
-        profiled.map(({ gpuUs }) => gpuUs),
-        baseline.gpuUs,
-        savingSpread,
-      ),
-      stepSavingUs: stepRange(baseline.stepUs, profiled, stepUs),
+      gpuSavingUs: heldTo(saved('gpuUs', savingSpread), this.baseline.gpuUs),
+      stepSavingUs: this.bound.held(saved('stepUs', stepSpread), stepUs, change, newTimeSpread),
       unprofiledStepSavingUs: unprofiled && this.unprofiledSaving(change, spreads, unprofiled),
     };
   }

@@ -4,7 +4,7 @@ import { addTo, groupBy, maxBy, rankedKeys } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { IdentifiedDevice } from '../../hardware/lookup.ts';
 import type { KernelRecord } from '../../profile/kernel-record.ts';
-import type { Profile } from '../../profile/profile.ts';
+import type { Profile, Warning } from '../../profile/profile.ts';
 import { type KernelKind, kernelTraits } from '../../recognize/kernel.ts';
 import type { Finding, Kernel, Range, Report, ReportBody, Savings } from '../../result/report.ts';
 import { kernelRow } from '../attribution/kernel-row.ts';
@@ -170,7 +170,7 @@ export function diagnoseRecords(
     findingFor(alike, rows),
   );
   const kernels = rows.map(({ kernel }) => kernel);
-  const summaryOnly = {
+  const summaryOnly: Warning = {
     code: 'summary-only',
     message:
       'A summary has no launch shapes or timeline. For more, pass the export: nsys export --type sqlite REPORT.nsys-rep',

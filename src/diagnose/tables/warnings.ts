@@ -71,7 +71,7 @@ export function diagnosisWarnings(
       sign &&
       `The profile does not seem to be from the ${device.gpu?.name}: ${sign}. ` +
         'Floors and savings are wrong unless --gpu is the card that it was recorded on.',
-    'unknown-gpu': device.unknownReason && `${device.unknownReason} Times are shown, but no floors.`,
+    'unknown-gpu': device.unknownReason && `${device.unknownReason} Without its peaks there are no floors.`,
     'several-gpus':
       others.length > 0 &&
       `Steps and findings are for GPU ${timeline.device}. The profile also has work on ${listed(others)}: pass --device N.`,

@@ -1,0 +1,51 @@
+// What no change can beat. A stream runs one event at a time, so a step lasts at least as long as the work that is left
+// on its busiest stream. This is plain addition and shares nothing with the replay, so it holds the replay to account.
+import { addTo } from '../../core/collections.ts';
+import { largest } from '../../core/numbers.ts';
+import type { Range } from '../../result/report.ts';
+import type { Change } from './change.ts';
+import type { Workload } from './workload.ts';
+
+/** No estimate is surer than this share of itself. */
+const LEAST_SPREAD = 0.02;
+
+export class StepBound {
+  private readonly streamsUs = new Map<number, number>();
+
+  constructor({ work }: Pick<Workload, 'work'>) {
+    const busyUntilUs = new Map<number, number>();
+    for (const { stream, startUs, endUs, weight } of work) {
+      // The kernels of a graph, and those of a dependent launch, overlap on what is recorded as one stream.
+      const fromUs = Math.max(startUs, busyUntilUs.get(stream) ?? startUs);
+      addTo(this.streamsUs, stream, weight * Math.max(0, endUs - fromUs));
+      busyUntilUs.set(stream, Math.max(fromUs, endUs));
+    }
+  }
+
+  /** The shortest mean step after a change. `newTimeScale` multiplies the times that the change predicts. */
+  leastStepUs(change: Change, newTimeScale = 1): number {
+    const streamsUs = new Map(this.streamsUs);
+    change.durationsUs.forEach((us, { stream, durationUs, weight }) => {
+      addTo(streamsUs, stream, weight * (us * newTimeScale - durationUs));
+    });
+    return largest([0, ...streamsUs.values()]) / change.workScale;
+  }
+
+  /** Holds a saving of a step of `stepUs` to what is possible. Its high end may count on faster new kernels. */
+  held(saving: Range, stepUs: number, change: Change, newTimeSpread: number): Range {
+    const mostUs = (newTimeScale: number): number => Math.max(0, stepUs - this.leastStepUs(change, newTimeScale));
+    return heldTo(saving, mostUs(1), mostUs(1 - newTimeSpread));
+  }
+}
+
+/** A range that is cut down to a bound moves as a whole, so it keeps a width. */
+export function heldTo({ low, expected, high }: Range, mostUs: number, highestUs = mostUs): Range {
+  const heldUs = Math.min(expected, mostUs);
+  const lowUs = heldUs < expected ? heldUs - ((expected - low) * heldUs) / expected : low;
+  const marginUs = LEAST_SPREAD * Math.abs(heldUs);
+  return {
+    low: Math.min(lowUs, heldUs - 2 * marginUs),
+    expected: heldUs,
+    high: Math.min(Math.max(high, heldUs + marginUs), highestUs),
+  };
+}
