@@ -1,4 +1,5 @@
 // The report's critical path, where the trace has the evidence for one.
+import { NEEDS_REPLAY } from '../../result/not-recorded.ts';
 import type { Report } from '../../result/report.ts';
 import type { Replay } from '../replay/replay.ts';
 import type { Unprofiled } from '../replay/unprofiled.ts';
@@ -12,7 +13,7 @@ export interface StepPath {
   readonly whyNone: string | null;
 }
 
-export const NOT_REPLAYED: StepPath = { path: null, whyNone: 'It needs a steady step that can be replayed.' };
+export const NOT_REPLAYED: StepPath = { path: null, whyNone: NEEDS_REPLAY };
 
 const MOST_STALLED = 0.2;
 

@@ -1,21 +1,12 @@
 // The step in the terms of the user's model: phases, modules and memory, with its critical path.
+import { NEEDS_PYTORCH } from '../../result/not-recorded.ts';
 import type { ModelView, Report } from '../../result/report.ts';
 import { ModuleTree } from '../attribution/module-tree.ts';
 import { Phases, phaseTimes } from '../attribution/phases.ts';
 import { memoryUse } from '../memory/memory.ts';
-import { NOT_REPLAYED, type StepPath } from '../path/step-path.ts';
+import type { StepPath } from '../path/step-path.ts';
 import type { Trace } from '../steps/trace.ts';
 import { type ModuleInputs, moduleTable } from './modules.ts';
-
-const NEEDS_PYTORCH = 'It needs a trace from the PyTorch profiler.';
-
-/** For a profile with no timeline. */
-export const NO_MODEL_VIEW: ModelView = {
-  modules: [],
-  memory: null,
-  notRecorded: { modules: NEEDS_PYTORCH, memory: NEEDS_PYTORCH, criticalPath: NOT_REPLAYED.whyNone },
-  criticalPath: null,
-};
 
 function whyNoModules({ profile, hasFrames }: Trace): string {
   if (profile.format !== 'pytorch') return NEEDS_PYTORCH;
