@@ -2,7 +2,6 @@
 import Papa from 'papaparse';
 import { listed } from './format.ts';
 import { InputError } from './input-error.ts';
-import { sumBy } from './numbers.ts';
 import { type Parser, parseCount, parsedAs } from './values.ts';
 
 const SEPARATORS = [',', ';', '\t', '|'];
@@ -57,22 +56,11 @@ export interface CsvRecord<Column extends string> {
 
 const normalName = (name: string): string => name.toLowerCase().replace(/[^a-z0-9]/g, '');
 
-const SUMMARY_LABEL =
-  /^((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|avg|mean|median|overall|Σ|合计|总计|合計|итого)( \(.*\))?:?$/i;
-
-/** A spreadsheet's last row often sums the others. Without a label, that shows only in its numbers. */
-function isSummary(row: CsvRow, rows: readonly CsvRow[], columns: readonly number[]): boolean {
-  if (row.cells.some((cell) => SUMMARY_LABEL.test(cell) || /^totals? /i.test(cell))) return true;
-  if (row !== rows.at(-1) || rows.length < 3) return false;
-  const figure = ({ cells }: CsvRow, column: number): number => Number(cells[column]?.replace(/\D/g, ''));
-  const others = rows.slice(0, -1);
-  const hasLostLabel = row.cells[0] === '' && others.every(({ cells }) => cells[0]);
-  return hasLostLabel && columns.every((at) => figure(row, at) === sumBy(others, (other) => figure(other, at)));
-}
+const isTotal = ({ cells }: CsvRow): boolean => cells.some((cell) => /^total:?$/i.test(cell));
 
 /**
  * Maps each row of a user's table. `columns` gives the other names that each column may have.
- * `onNote` hears of the columns and the rows of totals that were not used.
+ * `onNote` hears of the columns and the rows labelled Total, which are not used.
  */
 export function mapRecords<Column extends string, Result>(
   text: string,
@@ -98,10 +86,9 @@ export function mapRecords<Column extends string, Result>(
     onNote(
       `not used: the ${unused.length > 1 ? 'columns' : 'column'} ${listed(unused)}. A table may have ${listed([...places.keys()])}`,
     );
-  const requiredPlaces = required.flatMap((column) => places.get(column)!);
   const rows = table.rows.filter((row) => {
-    if (!isSummary(row, table.rows, requiredPlaces)) return true;
-    onNote(`not used: line ${row.line}, which sums up other rows (${row.cells.filter(Boolean).join(', ')})`);
+    if (!isTotal(row)) return true;
+    onNote(`not used: line ${row.line}, a total (${row.cells.filter(Boolean).join(', ')})`);
     return false;
   });
   if (rows.length === 0) throw new InputError('there are only totals under the header');

@@ -1,7 +1,8 @@
 // Numbers in a file written in someone's locale. The decimal mark is decided once for the file, never for a cell.
 import { InputError } from './input-error.ts';
 
-const SPACERS = /[\s'’_]/g;
+// U+FFFD is what a no-break space or a curly quote becomes in a file that was not saved as Unicode.
+const SPACERS = /[\s'’_\ufffd]/g;
 const PLAIN = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 
 /** What a cell shows the decimal mark to be, if anything. A lone mark before three digits shows nothing. */

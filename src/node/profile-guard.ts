@@ -1,7 +1,7 @@
 // `analyze --csv rank-0.json rank-1.json` takes the first trace as the place to write. A profile may have cost hours.
 import { stat } from 'node:fs/promises';
 import { InputError } from '../core/input-error.ts';
-import { utf16Encoding } from '../core/text.ts';
+import { decodeText } from '../core/text.ts';
 import { packingOf } from '../profile/unpack.ts';
 import { aboutFile } from './file-errors.ts';
 import { readStored, seemsTrace } from './read-file.ts';
@@ -13,9 +13,10 @@ const OWN_OUTPUT = /^(\{"displayTimeUnit":"ns","otherData":\{"kernel"|<!doctype 
 
 async function holdsProfile(path: string): Promise<boolean> {
   const head = headOf({ path }, HEAD_BYTES);
-  if (OWN_OUTPUT.test(String.fromCharCode(...head))) return false;
+  const text = decodeText(head);
+  if (OWN_OUTPUT.test(text)) return false;
   // Every output is plain text, so a packed or binary file is never an earlier one, even where it cannot be read.
-  if (packingOf(head) || (head.includes(0) && !utf16Encoding(head)) || (await seemsTrace({ path }))) return true;
+  if (packingOf(head) || text.includes('\0') || (await seemsTrace({ path }))) return true;
   return readStored({ path }).then(
     () => true,
     () => false,

@@ -1,6 +1,7 @@
 // Picks a reader by the file's content, never by its name.
+import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 import { InputError } from '../core/input-error.ts';
-import { concatBytes, utf16Encoding } from '../core/text.ts';
+import { concatBytes } from '../core/text.ts';
 import type { Profile } from './profile.ts';
 import { type ByteSource, type Format, NOT_A_PROFILE, type Reader } from './readers/reader.ts';
 
@@ -27,11 +28,11 @@ async function openReader<Result>(
   formats: readonly Format<Result>[],
   source: ByteSource,
 ): Promise<Reader<Result>> {
-  const utf16 = utf16Encoding(head);
-  const decoder = utf16 && new TextDecoder(utf16);
+  const marked = getBOMEncoding(head);
+  const decoder = marked && new TextDecoder(marked);
   const asUtf8 = (chunk: Uint8Array): Uint8Array =>
     decoder ? new TextEncoder().encode(decoder.decode(chunk, { stream: true })) : chunk;
-  const start = asUtf8(head).subarray(head[0] === 0xef && head[1] === 0xbb && head[2] === 0xbf ? 3 : 0);
+  const start = asUtf8(head);
   const headText = new TextDecoder('latin1').decode(start.subarray(0, HEAD_BYTES));
   const reader = await (formats.find((format) => format.accepts(headText)) ?? refuse(headText)).createReader(source);
   reader.push(start);
