@@ -104,3 +104,16 @@ test.each(['job', 'counters'])('a saved %s report of schema version 1 opens whol
   const path = `test/data/report-v1-${kind}.json`;
   expect(warpsight('analyze', path, '--json').json()).toMatchObject(JSON.parse(readFileSync(path, 'utf8')));
 });
+
+test('--save writes the JSON while the text is printed', () => {
+  const path = `${scratch}/saved.json`;
+  expect(warpsight('analyze', EXAMPLE, '--save', path).stdout).toContain('fused AdamW');
+  expect(JSON.parse(readFileSync(path, 'utf8'))).toEqual(warpsight('analyze', EXAMPLE, '--json').json());
+});
+
+test('of a table, only the row labelled Total is left out, and it is named', () => {
+  const table = saved('layers.csv', 'layer,m,n,k\nmean,64,192,64\nsum,64,256,64\nTOTAL:,128,448,128\n');
+  const { json, stderr } = warpsight('gemm', 'plan', '--gpu', 'h100', '--from', table, '--json');
+  expect(json().map(({ n }) => n)).toEqual([192, 256]);
+  expect(stderr).toContain('line 4, a total (TOTAL:, 128, 448, 128)');
+});

@@ -77,17 +77,16 @@ def analyze(
             raise TypeError(f"analyze takes a torch.profiler.profile or a path, not {type(source).__name__}")
         options = {"--gpu": gpu, "--step-time": step_time}
         command = ["analyze", path, *(f"{name}={value}" for name, value in options.items() if value is not None)]
-        if show and _in_notebook():
-            page = Path(folder, "report.html")
-            report = _run(*command, "--json", "--html", str(page))
+        saved, page = Path(folder, "report.json"), Path(folder, "report.html")
+        shows_page = show and _in_notebook()
+        text = _run(*command, f"--save={saved}", *([f"--html={page}"] if shows_page else []))
+        if shows_page:
             style = f"width:100%;height:{PAGE_HEIGHT_PX}px;border:0"
             frame = f'<iframe style="{style}" srcdoc="{html.escape(page.read_text("utf-8"))}"></iframe>'
             sys.modules["IPython"].display.display({"text/html": frame}, raw=True)
-        else:
-            report = _run(*command, "--json")
-            if show:
-                print(_run(*command), end="")
-    return Report(json.loads(report))
+        elif show:
+            print(text, end="")
+        return Report(json.loads(saved.read_bytes()))
 
 
 @contextlib.contextmanager

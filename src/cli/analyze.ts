@@ -7,7 +7,7 @@ import { briefMarkdown } from '../report/brief-markdown.ts';
 import { reportMarkdown } from '../report/markdown.ts';
 import type { Report } from '../result/report.ts';
 import { gpuOption, jsonOption, timeUs, wholeNumber } from './arguments.ts';
-import { csvOption, htmlOption, markdownOption, writeExports } from './exports.ts';
+import { csvOption, htmlOption, markdownOption, saveOption, writeExports } from './exports.ts';
 import { FAILED } from './output.ts';
 import { pageWith } from './page.ts';
 import { jobsOption, readProfiles, shapesFromOption } from './reading.ts';
@@ -47,6 +47,7 @@ export const analyzeCommand = new Command('analyze')
   .addOption(htmlOption())
   .addOption(markdownOption())
   .addOption(csvOption())
+  .addOption(saveOption())
   .addOption(jsonOption())
   .action(async (paths, options) => {
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
@@ -68,6 +69,7 @@ export const analyzeCommand = new Command('analyze')
       html: () => pageWith({ analyses: [analysis] }),
       markdown: () => (options.brief ? briefMarkdown : reportMarkdown)(report, label),
       csv: async () => (await import('../report/spreadsheet.ts')).reportCsv(report),
+      save: () => `${JSON.stringify(report)}\n`,
     });
     if (mayPrint) printReport(report, label, options);
   });

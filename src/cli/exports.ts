@@ -1,4 +1,4 @@
-// --html, --markdown and --csv, which analyze and diff share.
+// The files that a command writes beside what it prints.
 import { resolve } from 'node:path';
 import { Option } from '@commander-js/extra-typings';
 import { InputError } from '../core/input-error.ts';
@@ -9,21 +9,19 @@ export const htmlOption = () => new Option('--html <file>', 'also write a page t
 export const markdownOption = () =>
   new Option('--markdown <file>', 'also write Markdown for a pull request; - prints it instead');
 export const csvOption = () => new Option('--csv <file>', 'also write the table as CSV; - prints it instead');
+export const saveOption = () => new Option('--save <file>', 'also write the JSON, which analyze and diff read again');
 
-interface Targets {
-  readonly html?: string;
-  readonly markdown?: string;
-  readonly csv?: string;
-  readonly json?: boolean;
-}
+const FORMATS = ['html', 'markdown', 'csv', 'save'] as const;
+type Format = (typeof FORMATS)[number];
+type Targets = Readonly<Partial<Record<Format, string>> & { json?: boolean }>;
 
 /** Returns whether standard output is still free. */
 export async function writeExports(
   targets: Targets,
   inputs: readonly string[],
-  render: Record<'html' | 'markdown' | 'csv', () => string | Promise<string>>,
+  render: Partial<Record<Format, () => string | Promise<string>>>,
 ): Promise<boolean> {
-  const wanted = (['html', 'markdown', 'csv'] as const).filter((format) => targets[format] !== undefined);
+  const wanted = FORMATS.filter((format) => targets[format] !== undefined);
   const places = [...wanted.map((format) => targets[format]!), ...(targets.json ? ['-'] : [])];
   if (new Set(places.map((place) => (place === '-' ? place : resolve(place)))).size < places.length)
     throw new InputError('two outputs cannot go to the same place');
@@ -32,7 +30,7 @@ export async function writeExports(
     await requireNoProfile(place);
   }
   for (const format of wanted) {
-    const content = await render[format]();
+    const content = await render[format]!();
     if (targets[format] === '-') process.stdout.write(content);
     else await writeOutput(targets[format]!, content, inputs);
   }
