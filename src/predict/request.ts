@@ -20,7 +20,7 @@ export interface PredictionRequest {
 }
 
 /** Takes `2.49`, `$2.49/h` and `2,49 €`. */
-export const parsePrice = (text: string): number => parsePositive(text.replace(/\p{Sc}|\/\s*h(ou)?r?\s*$/giu, ''));
+const parsePrice = (text: string): number => parsePositive(text.replace(/\p{Sc}|\/\s*h(ou)?r?\s*$/giu, ''));
 
 /** `h200=3.59,b200`. A comma before one or two last digits of a price is its decimal mark. */
 export function parseOffers(text: string): Offer<string>[] {

@@ -17,7 +17,7 @@ export const SETUPS = Object.keys(MARKS);
 
 export const times = (count, body) => Array.from({ length: count }, (_, index) => body(index));
 export const range = (t, name, body = () => t.pause(1)) => t.span('user_annotation', name, body);
-export const backward = (t, body) => t.op('autograd::engine::evaluate_function: MmBackward0', null, body);
+const backward = (t, body) => t.op('autograd::engine::evaluate_function: MmBackward0', null, body);
 export const product = (t, m, n, k, us, kernel = 'nvjet_tst') =>
   t.run('aten::mm', [bf16(m, k), bf16(k, n)], kernel, us);
 const bool = (...dims) => ({ type: 'bool', dims, value: '' });

@@ -6,7 +6,7 @@ import type { InstructionCounts, Operation } from '../../kernel-code.ts';
 const stalled = (reason: string): string => `smsp__pcsamp_warps_issue_stalled_${reason}`;
 
 /** Each count's metric, and its heading on the source page. */
-export const INSTRUCTION_METRICS: Readonly<Record<keyof InstructionCounts, readonly [string, string]>> = {
+const INSTRUCTION_METRICS: Readonly<Record<keyof InstructionCounts, readonly [string, string]>> = {
   executed: ['inst_executed', 'Instructions Executed'],
   lanes: ['thread_inst_executed', 'Thread Instructions Executed'],
   sectors: ['memory_l2_theoretical_sectors_global', 'L2 Theoretical Sectors Global'],
