@@ -55,7 +55,7 @@ export function diagnoseTimeline(
   const groups = groupKernels(trace, timeline, classOf);
   const summary = summarizeSteps(trace, timeline, groups.all, gpu);
   const stepTime = unprofiledStepTime(summary.mean, options.stepTimeUs, profile.unprofiled);
-  const steps = { ...summary, unprofiledUs: stepTime.us, phases: null };
+  const steps = { ...summary, unprofiledUs: stepTime.us, likelyUnprofiledUs: null, phases: null };
   const evidence = new Map<KernelGroup, Evidence>(
     joined ? groups.all.map((group) => [group, joined({ ...group, meanUs: group.plausibleUs / group.launches })]) : [],
   );

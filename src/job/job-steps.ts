@@ -8,7 +8,7 @@ import type { RankSummary } from './rank-summary.ts';
 
 /** Ranks run their steps together, so the first rank's classes stand for all. */
 function jobClasses(ranks: readonly RankSummary[], mean: StepTimes, count: number): Report['steps']['classes'] {
-  const { classes = [], count: ownCount } = ranks[0]!.steps;
+  const { classes, count: ownCount } = ranks[0]!.steps;
   if (classes.length > 1 && ownCount === count) return classes;
   return [{ name: 'all steps', count, meanUs: mean.durationUs, mean }];
 }
@@ -35,6 +35,7 @@ export function jobSteps(ranks: readonly RankSummary[], lateness: Lateness): Pic
       meanUs: times.durationUs,
       marked: ranks.every(({ steps }) => steps.marked),
       unprofiledUs: across(({ steps }) => steps.unprofiledUs, largest),
+      likelyUnprofiledUs: null,
       mean: times,
       each,
       classes: jobClasses(ranks, times, each.length),

@@ -131,5 +131,8 @@ export function stragglerFinding(
     kernels: [],
     sources: [],
     cappedBy: null,
+    action: null,
+    paysWith: null,
+    likelyUnprofiledSavingUs: null,
   };
 }

@@ -78,7 +78,7 @@ function briefFinding(report: Report, index: number, withRecipe: boolean): Brief
 }
 
 function briefStep({ steps, floors, hasTimeline }: Report): Brief['step'] {
-  const { count, meanUs, unprofiledUs, mean, classes = [], modelFlopsUtilization, peakAllocatedBytes } = steps;
+  const { count, meanUs, unprofiledUs, mean, classes, modelFlopsUtilization, peakAllocatedBytes } = steps;
   const { durationUs: _, ...parts } = mean ?? { durationUs: 0 };
   return {
     count,

@@ -56,7 +56,7 @@ export function stepParts({ steps: { mean }, hasTimeline }: Report): [string, nu
   ];
 }
 
-export function classesSentence({ classes = [] }: Report['steps']): string | null {
+export function classesSentence({ classes }: Report['steps']): string | null {
   if (classes.length < 2) return null;
   const parts = classes.map(
     ({ name, count, meanUs, mean }) =>

@@ -1,4 +1,5 @@
 // The report's one definition: its types, its JSON Schema and the check on saved reports all come from here.
+// A new field also gets a line in upgrade.ts, so that saved reports still open.
 // Only types are imported from it on the way to a report, so that zod is not loaded.
 
 import { z } from 'zod';
@@ -59,7 +60,7 @@ const launchSchema: z.ZodType<Launch> = z.object({
 const countersSchema = z.object({
   meanUs: z.number().describe('One launch under Nsight Compute.'),
   detailed: z.boolean().describe('Whether the metrics that a verdict needs were all collected.'),
-  missingSections: z.array(z.string()).optional().describe('Those that were not, as `ncu --section` names them.'),
+  missingSections: z.array(z.string()).describe('Those that were not, as `ncu --section` names them.'),
   busy: z
     .object({ sm: figure(), issue: figure(), tensor: figure(), l1: figure(), l2: figure(), memory: figure() })
     .describe("Shares of each unit's peak."),
@@ -144,8 +145,8 @@ export const kernelSchema = z
     occupancyReason: z.string(),
     counters: countersSchema.nullable(),
     build: buildSchema.nullable().describe('From a compiler log.'),
-    lines: z.array(lineSchema).nullable().default(null).describe('The costliest cause first. Needs -lineinfo.'),
-    listing: z.array(listingSchema).nullable().default(null).describe('Its source text, where that was embedded.'),
+    lines: z.array(lineSchema).nullable().describe('The costliest cause first. Needs -lineinfo.'),
+    listing: z.array(listingSchema).nullable().describe('Its source text, where that was embedded.'),
   })
   .describe('Launches that share a name, a configuration and, where known, an op and shapes.');
 
@@ -193,7 +194,7 @@ export const findingSchema = z
     workScale: z.number().optional().describe('With perSample: how many times as many samples the savings assume.'),
     evidence: z.string(),
     code: z.array(z.string()).describe('The lines that make the change.'),
-    action: actionSchema.nullable().optional().describe('Null where the change needs an edit of the script.'),
+    action: actionSchema.nullable().describe('Null where the change needs an edit of the script.'),
     catch: z.string().describe('What the change costs or needs.'),
     ops: z.array(
       z.object({ op: z.string(), shapes: z.string().nullable(), launchesPerStep: z.number(), perStepUs: z.number() }),
@@ -204,11 +205,9 @@ export const findingSchema = z
     paysWith: z
       .object({ fix: z.string(), savingUs: rangeSchema })
       .nullable()
-      .optional()
       .describe('Where the host caps this change: the fix that lifts the cap, and what the two save together.'),
     likelyUnprofiledSavingUs: rangeSchema
       .nullable()
-      .optional()
       .describe('With no step time given: the saving of `steps.likelyUnprofiledUs`, an estimate from the trace alone.'),
     overlaps: z.array(z.string()).describe('Fixes that win some of the same time.'),
   })
@@ -256,8 +255,8 @@ export const reportSchema = z
       index: figure('The device that steps and findings are about.'),
       name: z.string().nullable(),
       gpu: text('The id of the card whose peaks were used.'),
-      vendor: z.enum(['nvidia', 'amd']).nullable().default(null),
-      peaksFrom: text('Where those peaks come from.').default(null),
+      vendor: z.enum(['nvidia', 'amd']).nullable(),
+      peaksFrom: text('Where those peaks come from.'),
       computeCapability: z.string().nullable(),
       smCount: figure(),
     }),
@@ -269,26 +268,23 @@ export const reportSchema = z
       meanUs: figure(),
       marked: z.boolean(),
       unprofiledUs: figure('A step without the profiler, from --step-time or from `warpsight record`.'),
-      likelyUnprofiledUs: figure(
-        'With no such time: an estimate of it, where the profiler lengthens the step.',
-      ).optional(),
+      likelyUnprofiledUs: figure('With no such time: an estimate of it, where the profiler lengthens the step.'),
       mean: stepTimesSchema.nullable(),
       each: z.array(stepTimesSchema.extend({ name: z.string() })),
       classes: z
         .array(z.object({ name: z.string(), count: z.number(), meanUs: z.number(), mean: stepTimesSchema }))
-        .describe('Steps of unlike work, such as prefill and decoding, apart. The most time in all comes first.')
-        .optional(),
+        .describe('Steps of unlike work, such as prefill and decoding, apart. The most time in all comes first.'),
       idleUsByHostActivity: z
         .array(z.object({ activity: z.string(), perStepUs: z.number() }))
         .describe('What the host was in during the long idle gaps.'),
       stalledUs: figure('Long idle gaps in which work was already queued.'),
       launchesPerStep: figure(),
-      graphLaunchesPerStep: figure('Launches of CUDA graphs.').optional(),
+      graphLaunchesPerStep: figure('Launches of CUDA graphs.'),
       kernelUsByKind: z.array(z.object({ kind, perStepUs: z.number() })),
       tflopPerSecond: figure('Matrix arithmetic over wall time.'),
       modelFlopsUtilization: figure("Matrix arithmetic over what the dense peak of each op's type allows in a step."),
-      phases: phasesSchema.nullable().default(null),
-      utilizationNote: text('Why those two are withheld, or what they leave out.').optional(),
+      phases: phasesSchema.nullable(),
+      utilizationNote: text('Why those two are withheld, or what they leave out.'),
       peakAllocatedBytes: figure(),
       peakReservedBytes: figure(),
     }),
@@ -297,15 +293,15 @@ export const reportSchema = z
       shareOfTime: figure('Those floors over that time.'),
       advice: text('How to raise the coverage.'),
     }),
-    graphs: graphsSchema.nullable().optional(),
-    serving: servingSchema.nullable().optional(),
+    graphs: graphsSchema.nullable(),
+    serving: servingSchema.nullable(),
     findings: z.array(findingSchema).describe('Largest expected step saving first.'),
     combined: savingsSchema.nullable().describe('All findings made together, with nothing counted twice.'),
     kernels: z.array(kernelSchema).describe('Every kernel launch is in exactly one row. The costliest first.'),
-    modules: z.array(moduleSchema).default([]).describe('A tree, each row before those inside it.'),
-    memory: memorySchema.nullable().default(null),
-    notRecorded: notRecordedSchema.default({ modules: null, memory: null, criticalPath: null }),
-    criticalPath: criticalPathSchema.nullable().default(null),
+    modules: z.array(moduleSchema).describe('A tree, each row before those inside it.'),
+    memory: memorySchema.nullable(),
+    notRecorded: notRecordedSchema,
+    criticalPath: criticalPathSchema.nullable(),
     products: z
       .array(productSchema.extend({ bias: z.boolean(), callsPerStep: z.number(), perStepUs: z.number() }))
       .describe('The matrix products of a step, the costliest first.'),
@@ -325,7 +321,7 @@ export const reportSchema = z
       z.object({
         name: z.string(),
         groupSize: figure(),
-        processGroup: text("The group's name, where it was recorded.").optional(),
+        processGroup: text("The group's name, where it was recorded."),
         linkShare: figure(
           "From an all-to-all's split sizes: the share of its bytes that leaves or reaches this rank.",
         ).optional(),

@@ -4,6 +4,7 @@ import { parseJson, validated } from '../core/json-file.ts';
 import { concatBytes } from '../core/text.ts';
 import type { Format } from '../profile/readers/reader.ts';
 import type { Report } from './report.ts';
+import { upgradeReport } from './upgrade.ts';
 
 const MAX_REPORT_BYTES = 256 * 2 ** 20;
 
@@ -13,6 +14,7 @@ async function parseReport(bytes: Uint8Array): Promise<Report> {
     throw new InputError('it is a brief report, which cannot be read again; save one with --json alone');
   if (typeof value.schemaVersion === 'number' && value.schemaVersion > 1)
     throw new InputError(`it is a report of schema version ${value.schemaVersion}, which needs a later warpsight`);
+  upgradeReport(value);
   return validated((await import('./report-schema.ts')).reportSchema, value);
 }
 

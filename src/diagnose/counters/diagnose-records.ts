@@ -6,9 +6,9 @@ import type { IdentifiedDevice } from '../../hardware/lookup.ts';
 import type { KernelRecord } from '../../profile/kernel-record.ts';
 import type { Profile, Warning } from '../../profile/profile.ts';
 import { type KernelKind, kernelTraits } from '../../recognize/kernel.ts';
+import { NO_MODEL_VIEW } from '../../result/not-recorded.ts';
 import type { Finding, Kernel, Range, Report, ReportBody, Savings } from '../../result/report.ts';
 import { kernelRow } from '../attribution/kernel-row.ts';
-import { NO_MODEL_VIEW } from '../tables/model-view.ts';
 import {
   COUNTER_SPREAD,
   type Evidence,
@@ -109,6 +109,9 @@ function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
     ...faultWording(fault!, kernel, evidence.verdict!, rows.length - 1),
     ...savingsOf(rows),
     perSample: false,
+    action: null,
+    paysWith: null,
+    likelyUnprofiledSavingUs: null,
     ops: rows.slice(0, 5).map(({ kernel }) => ({
       op: kernel.shortName,
       shapes: null,
@@ -139,14 +142,18 @@ function stepsOf(kernels: readonly Kernel[]): Report['steps'] {
     meanUs: mean && durationUs,
     marked: false,
     unprofiledUs: null,
+    likelyUnprofiledUs: null,
     mean,
     each: mean ? [{ ...mean, name: 'all kernels' }] : [],
+    classes: [],
     idleUsByHostActivity: [],
     stalledUs: null,
     launchesPerStep: mean && sumBy(kernels, ({ launches }) => launches),
     kernelUsByKind: rankedKeys(usByKind).map((kind) => ({ kind, perStepUs: usByKind.get(kind)! })),
+    graphLaunchesPerStep: null,
     tflopPerSecond: null,
     modelFlopsUtilization: null,
+    utilizationNote: null,
     phases: null,
     peakAllocatedBytes: null,
     peakReservedBytes: null,
@@ -178,6 +185,8 @@ export function diagnoseRecords(
   return {
     steps: stepsOf(kernels),
     floors: { coverage: null, shareOfTime: null, advice: null },
+    graphs: null,
+    serving: null,
     findings: findings.sort((a, b) => b.gpuSavingUs!.expected - a.gpuSavingUs!.expected),
     combined: findings.length > 1 ? savingsOf(faulty) : null,
     kernels,

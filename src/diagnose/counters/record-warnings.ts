@@ -21,7 +21,7 @@ const wantsLines = (kernel: Kernel): boolean =>
 
 function missingMetrics(kernels: readonly Kernel[]): string | false {
   const partial = kernels.filter(({ counters }) => counters && !counters.detailed);
-  const sections = new Set(partial.flatMap(({ counters }) => counters!.missingSections ?? []));
+  const sections = new Set(partial.flatMap(({ counters }) => counters!.missingSections));
   const hidden = SECTIONS.flatMap(({ name, shows }) => (sections.has(name) ? shows : []));
   // Only a plain identifier goes into the command, so that it is safe to paste. ncu matches it in the function's name.
   const name = /^\w+/.exec(partial[0]?.shortName ?? '')?.[0];

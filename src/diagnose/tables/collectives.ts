@@ -83,6 +83,7 @@ function labelOf(trace: Trace, row: number): Label {
   return {
     name: range?.name ?? trace.traitsOf(row).shortName,
     groupSize: null,
+    processGroup: null,
     bytes: input ? bytesOf(input.typeName, product(input.dims)) : null,
   };
 }

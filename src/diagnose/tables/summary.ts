@@ -28,7 +28,7 @@ export function summarizeSteps(
   timeline: Timeline,
   groups: readonly KernelGroup[],
   gpu: Gpu | null,
-): Omit<Report['steps'], 'unprofiledUs' | 'phases'> {
+): Omit<Report['steps'], 'unprofiledUs' | 'likelyUnprofiledUs' | 'phases'> {
   const each = stepTimes(trace, timeline);
   const count = each.length;
   const mean = count > 0 ? meanTimes(each) : null;

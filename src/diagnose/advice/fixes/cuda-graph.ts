@@ -165,7 +165,5 @@ export const cudaGraph: Fix<Facts> = {
   },
   recipes: ({ blockers }, context) => graphRecipes(blockers, context),
   wasMade: ({ steps: before }, { steps: after }) =>
-    typeof after.graphLaunchesPerStep === 'number'
-      ? after.graphLaunchesPerStep > (before.graphLaunchesPerStep ?? 0)
-      : null,
+    after.graphLaunchesPerStep !== null ? after.graphLaunchesPerStep > (before.graphLaunchesPerStep ?? 0) : null,
 };
