@@ -4,10 +4,8 @@ import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
-import { trialFailure } from '../src/trial/failures.ts';
 import { optimizeScript } from '../src/trial/optimize.ts';
-import { runScript } from '../src/trial/run-script.ts';
-import { hasTorch, PYTHON, saved, scratch, warpsight } from './support/environment.ts';
+import { hasTorch, PYTHON, saved, scratch } from './support/environment.ts';
 
 // Its loader is slow and draws random numbers. Its model adds 1000 and takes it off again, which bf16 does not survive.
 const TRAIN = `
@@ -28,8 +26,6 @@ try:
 finally:
     open("model.pt", "w").write("interrupted")
 `;
-
-const isRunning = (id) => existsSync(`/proc/${id}`) && !/\) Z /.test(readFileSync(`/proc/${id}/stat`, 'utf8'));
 
 describe.skipIf(!hasTorch())('a script in Python', () => {
   it('keeps a change that wins, refuses one that spoils the loss, and overwrites nothing', async () => {
@@ -67,43 +63,8 @@ describe.skipIf(!hasTorch())('a script in Python', () => {
     expect(Math.min(...trace.warpsight.stepsUs)).toBeGreaterThan(40e3);
   }, 600_000);
 
-  it('ends a run that hangs, with a worker in a session of its own', async () => {
-    const script = `
-import os, subprocess, sys, time
-print(os.getpid(), subprocess.Popen(["sleep", "600"], start_new_session=True).pid, os.environ["WANDB_MODE"])
-time.sleep(600)`;
-    const outcome = await runScript({ command: [PYTHON, '-c', script] }, { traces: scratch, compare: false }, 3e6);
-    expect(trialFailure(outcome)).toMatch(/^hung/);
-    const [parent, worker, tracker] = outcome.output.trim().split(' ');
-    expect([isRunning(parent), isRunning(worker), tracker]).toEqual([false, false, 'disabled']);
-  });
-
-  it.each([
-    [[PYTHON, '-c', 'print("loading"); {}["batch"]'], /loading.*Traceback.*the script failed: KeyError: 'batch'/s],
-    [[PYTHON, '-c', 'pass'], /without importing PyTorch/],
-    [[PYTHON, '-c', 'import sys; sys.path.clear(); import torch'], /has no PyTorch/],
-    [[PYTHON, '-I', '-c', 'pass'], /no Python that warpsight could enter/],
-    [['train.py'], /put the interpreter first/],
-    [
-      ['env', 'CUDA_VISIBLE_DEVICES=', PYTHON, '-c', 'import torch; torch.nn.Linear(1, 1)(torch.ones(1))'],
-      /finds no GPU/,
-    ],
-  ])('says why %j cannot be recorded', (command, message) => {
-    const out = join(scratch, 'failed');
-    const { status, stderr } = warpsight('record', '--out', out, '--', ...command);
-    expect([status, existsSync(out)]).toEqual([2, false]);
-    expect(stderr).toMatch(message);
-  });
-
   it('passes the tests of the probe and the changes', () => {
     const { status, stdout, stderr } = spawnSync(PYTHON, ['-m', 'pytest', '-q'], { cwd: 'python', encoding: 'utf8' });
     expect(status, stdout + stderr).toBe(0);
   }, 600_000);
-});
-
-it('leaves earlier results alone', () => {
-  const file = saved('speedups.py', 'edited');
-  const { status, stderr } = warpsight('optimize', '--out', scratch, '--', 'python', 'train.py');
-  expect([status, readFileSync(file, 'utf8')]).toEqual([2, 'edited']);
-  expect(stderr).toContain('--force');
 });

@@ -11,7 +11,7 @@ if "WARPSIGHT_PLAN" in os.environ:
 
         supervised.install(os.environ["WARPSIGHT_PLAN"])
     except Exception as error:
-        # Python would only print this, and run the script with its files unguarded.
+        # Python would only print this, and run the whole training unmeasured.
         sys.stderr.write(
             f"RuntimeError: warpsight cannot start in {sys.executable} (it needs 3.9 or later): {error!r}\n"
         )

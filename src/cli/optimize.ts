@@ -36,26 +36,26 @@ export const optimizeCommand = scriptCommand('optimize')
     const { findingsToTry, optimizeScript, OPTIMIZE_OUTPUTS } = await import('../trial/optimize.ts');
     const { tracesIn } = await import('../trial/record.ts');
     const result = await withScript(
+      command,
       options,
       (name) => OPTIMIZE_OUTPUTS.includes(name),
-      (out, signal) =>
-        optimizeScript(
-          { command, signal },
-          {
-            out,
-            steps: options.steps,
-            budgetUs: options.budget,
-            tolerance: options.tolerance,
-            keepPrecision: options.keepPrecision ?? false,
-            diagnose: async (folder) => findingsToTry((await readProfiles(await tracesIn(folder), {})).report),
-            emitKernels: async (folder, kernels, stop) => emitKernels((await tracesIn(folder))[0]!, kernels, stop),
-            onStatus: showStatus,
-            onTrial(trial) {
-              clearProgress();
-              console.error(printable(trialLine(trial)));
-            },
+      (script, { staging, out }) =>
+        optimizeScript(script, {
+          out: staging,
+          finalOut: out,
+          needsGpu: !options.allowCpu,
+          steps: options.steps,
+          budgetUs: options.budget,
+          tolerance: options.tolerance,
+          keepPrecision: options.keepPrecision ?? false,
+          diagnose: async (folder) => findingsToTry((await readProfiles(await tracesIn(folder), {})).report),
+          emitKernels: async (folder, kernels, stop) => emitKernels((await tracesIn(folder))[0]!, kernels, stop),
+          onStatus: showStatus,
+          onTrial(trial) {
+            clearProgress();
+            console.error(printable(trialLine(trial)));
           },
-        ),
+        }),
     );
     printResult(result, options.json, optimizationText);
   });

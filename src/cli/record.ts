@@ -16,11 +16,11 @@ export const recordCommand = scriptCommand('record')
   .action(async (command, options) => {
     const { recordScript, isTraceName, tracesIn } = await import('../trial/record.ts');
     const isOutput = (name: string): boolean => isTraceName(name) || name === 'capture_traces';
-    const { out, measured, captureFailure } = await withScript(options, isOutput, async (out, signal) => ({
-      out,
+    const { out, measured, captureFailure } = await withScript(command, options, isOutput, async (script, folders) => ({
+      out: folders.out,
       ...(await recordScript(
-        { command, signal, onStatus: (status) => showStatus('Recording', status) },
-        { traces: out, steps: options.steps },
+        { ...script, onStatus: (status) => showStatus('Recording', status) },
+        { traces: folders.staging, steps: options.steps, needsGpu: !options.allowCpu },
       )),
     }));
     const traces = await tracesIn(out);

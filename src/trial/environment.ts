@@ -1,12 +1,16 @@
 // The environment of a script's run: our probe first on its path, its trackers off, and its caches still in use.
 import { existsSync } from 'node:fs';
-import { homedir, tmpdir, userInfo } from 'node:os';
-import { delimiter, join, resolve } from 'node:path';
+import { homedir } from 'node:os';
+import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import type { Guard } from './guard/guard.ts';
 
 /** A folder of python/, which the build copies beside the bundle. */
 export const pythonFolder = (name: 'probe' | 'changes'): string =>
   [`./${name}`, `../../python/${name}`].map((path) => fileURLToPath(new URL(path, import.meta.url))).find(existsSync)!;
+
+/** The guard writes a Python's PYTHONPATH into these spaces where a wrapper has replaced ours. */
+const ROOM = ' '.repeat(4096);
 
 const trackersOff = (scratch: string) => ({
   WANDB_MODE: 'disabled',
@@ -15,45 +19,59 @@ const trackersOff = (scratch: string) => ({
   CLEARML_OFFLINE_MODE: '1',
   COMET_START_ONLINE: '0',
   COMET_OFFLINE_DIRECTORY: join(scratch, 'comet'),
-  MLFLOW_TRACKING_URI: `sqlite:///${join(scratch, 'mlflow.db')}`,
-  DISABLE_MLFLOW_INTEGRATION: 'TRUE',
+  // Trainer fails if MLflow is switched off while `report_to` names it. So it gets an empty store, without the real one's runs.
+  MLFLOW_TRACKING_URI: join(scratch, 'mlruns'),
+  MLFLOW_ALLOW_FILE_STORE: 'true',
+  MLFLOW_RUN_ID: undefined,
+  MLFLOW_EXPERIMENT_ID: undefined,
 });
 
-const CACHE_VARIABLES = [
-  'XDG_CACHE_HOME',
-  'HF_HOME',
-  'HF_HUB_CACHE',
-  'HF_DATASETS_CACHE',
-  'TORCH_HOME',
-  'TORCH_EXTENSIONS_DIR',
-  'TRITON_CACHE_DIR',
-];
+/** These tools then use what they have cached, instead of failing to ask whether it is the newest. */
+const OFFLINE = { HF_HUB_OFFLINE: '1', HF_DATASETS_OFFLINE: '1', UV_OFFLINE: '1', PIP_DISABLE_PIP_VERSION_CHECK: '1' };
 
-/** Where PyTorch would keep compiled code, had the run not been given a temporary folder of its own. */
-const inductorCache = (): string =>
-  process.env.TORCHINDUCTOR_CACHE_DIR ??
-  join(tmpdir(), `torchinductor_${process.env.LOGNAME ?? process.env.USER ?? userInfo().username}`);
+/** What the probe sets again in each Python, since a wrapper may have changed it. */
+export const variablesToRestore = ({ caches, network }: Guard): Record<string, string> => ({
+  ...caches.places,
+  ...(network === 'isolated' && { NCCL_SOCKET_IFNAME: 'lo', GLOO_SOCKET_IFNAME: 'lo', TP_SOCKET_IFNAME: 'lo' }),
+});
 
-/** What a script may really write: devices, and caches of downloads and compiled code. */
-export const freeFolders = (scratch: string): string[] =>
-  [
-    scratch,
-    '/dev',
-    '/proc',
-    '/sys',
-    inductorCache(),
-    join(homedir(), '.cache'),
-    join(homedir(), '.triton'),
-    ...CACHE_VARIABLES.flatMap((name) => process.env[name] || []),
-  ].map((folder) => resolve(folder));
+/** Folders outside the project that ordinary scripts write, by their variables. Under Landlock they get a shadow too. */
+export function shadowedFolders({ mode }: Guard): Record<string, string> {
+  if (mode !== 'landlock') return {};
+  const cache = process.env.XDG_CACHE_HOME || join(homedir(), '.cache');
+  const huggingFace = process.env.HF_HOME || join(cache, 'huggingface');
+  const usual = {
+    TMPDIR: '/tmp',
+    HF_HOME: huggingFace,
+    HF_HUB_CACHE: undefined,
+    HF_DATASETS_CACHE: undefined,
+    HF_MODULES_CACHE: undefined,
+    TORCH_HOME: join(cache, 'torch'),
+    MPLCONFIGDIR: undefined,
+    UV_CACHE_DIR: join(cache, 'uv'),
+  };
+  return Object.fromEntries(
+    Object.entries(usual).flatMap(([name, folder]) => {
+      const place = process.env[name] || folder;
+      return place ? [[name, place]] : [];
+    }),
+  );
+}
 
-export const scriptEnvironment = (scratch: string, planPath: string): NodeJS.ProcessEnv => ({
+/** `scratch` is a folder that the run may write. */
+export const scriptEnvironment = (guard: Guard, scratch: string, planPath: string): NodeJS.ProcessEnv => ({
   PYTHONHASHSEED: '0',
+  ...(guard.network !== 'open' && OFFLINE),
+  // InfiniBand would pass the namespace by, and one node's ranks do not need it.
+  ...(guard.network === 'isolated' && { NCCL_IB_DISABLE: '1' }),
+  // uv would install the project again for each shadow's path.
+  ...(guard.mode === 'landlock' && existsSync(join(guard.project, '.venv')) && { UV_NO_SYNC: '1' }),
   ...process.env,
   ...trackersOff(scratch),
+  ...guard.caches.variables,
+  ...shadowedFolders(guard),
   WARPSIGHT_PLAN: planPath,
+  WARPSIGHT_ROOM: ROOM,
   PYTHONPATH: [pythonFolder('probe'), process.env.PYTHONPATH || []].flat().join(delimiter),
   PYTHONUNBUFFERED: '1',
-  TMPDIR: join(scratch, 'tmp'),
-  TORCHINDUCTOR_CACHE_DIR: inductorCache(),
 });

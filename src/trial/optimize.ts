@@ -15,7 +15,10 @@ import { type Bench, type Run, type SearchOptions, search } from './search.ts';
 import { speedupsSource } from './speedups-file.ts';
 
 export interface OptimizeOptions extends SearchOptions, Partial<Pick<Plan, 'steps' | 'needsGpu'>> {
+  /** Where the results are written. */
   readonly out: string;
+  /** Where they will lie once the command has succeeded, if that is elsewhere. */
+  readonly finalOut?: string;
   readonly budgetUs: number;
   /** The findings for the traces in a folder. */
   readonly diagnose: (traces: string) => Promise<readonly Finding[]>;
@@ -134,7 +137,7 @@ async function optimizeIn(scratch: string, script: Script, options: OptimizeOpti
   const result: Optimization = {
     ...found,
     stoppedBy: !stopped ? null : script.signal?.aborted ? 'interrupt' : 'budget',
-    file,
+    file: file && join(options.finalOut ?? out, SPEEDUPS_FILE),
   };
   await writeFile(join(out, 'speedups.json'), `${JSON.stringify(result, null, 2)}\n`);
   return result;
@@ -142,6 +145,6 @@ async function optimizeIn(scratch: string, script: Script, options: OptimizeOpti
 
 /** When `script.signal` aborts or the budget is spent, it gives the best so far. */
 export async function optimizeScript(script: Script, options: OptimizeOptions): Promise<Optimization> {
-  const scratch = await mkdtemp(join(tmpdir(), 'warpsight-'));
+  const scratch = await mkdtemp(join(script.guard?.scratch ?? tmpdir(), 'warpsight-'));
   return optimizeIn(scratch, script, options).finally(() => rm(scratch, { recursive: true, force: true }));
 }

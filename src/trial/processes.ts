@@ -1,5 +1,5 @@
-// Ends everything that a run started. torchrun and others put their workers in sessions of their own, out of reach of a
-// signal to the group, so those are known by a variable that they inherit.
+// Ends what a run started, where its warden was killed before it could. The processes are known by a variable that they
+// inherit.
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 
@@ -23,14 +23,12 @@ function inherited(id: string, variable: string): boolean {
 }
 
 /** With SIGKILL, since scripts answer gentler signals by saving a checkpoint. `variable` is `NAME=value`. */
-export async function endProcesses(groupId: number, variable: string): Promise<void> {
+export async function endProcesses(variable: string): Promise<void> {
   const survivors = (): number[] =>
     (existsSync('/proc') ? readdirSync('/proc') : [])
       .filter((id) => /^\d+$/.test(id) && inherited(id, variable))
       .map(Number);
-  const first = survivors();
-  kill(-groupId);
-  for (let round = 0, ids = first; ids.length > 0 && round < MOST_ROUNDS; round++, ids = survivors()) {
+  for (let round = 0, ids = survivors(); ids.length > 0 && round < MOST_ROUNDS; round++, ids = survivors()) {
     ids.forEach(kill);
     await sleep(POLL_MS);
   }

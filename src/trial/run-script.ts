@@ -1,15 +1,11 @@
-// Runs the user's command once, with the probe in it, until it reports, ends, hangs or is stopped.
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { cp, mkdir, mkdtemp, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
+// Runs the user's command once, guarded and with the probe in it, until it reports, ends, hangs or is stopped.
+import { cp, mkdir, mkdtemp, readdir, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { z } from 'zod';
-import { InputError } from '../core/input-error.ts';
-import { cachePath } from '../node/cache.ts';
-import { freeFolders, scriptEnvironment } from './environment.ts';
-import { endProcesses } from './processes.ts';
+import { type Guard, withGuard } from './guard/guard.ts';
+import { type Remains, type Running, type Stop, startGuarded } from './guard/guarded-run.ts';
+import { removeFolder } from './guard/scratch.ts';
 import {
   type Exit,
   exitSchema,
@@ -23,94 +19,97 @@ import {
 export interface Script {
   readonly command: readonly string[];
   readonly cwd?: string;
+  /** Without one, each run sets up its own, with the default settings. */
+  readonly guard?: Guard;
   readonly signal?: AbortSignal;
+  /** Gives the run's mailbox, a folder that the caller and every rank may read and write while the run lives. */
+  readonly onStart?: (mailbox: string) => void;
   /** Null until the first step. */
   readonly onStatus?: (status: Status | null) => void;
+  readonly onNote?: (note: string) => void;
 }
 
-type Ending =
-  /** The first rank's figures. The ranks of a job keep step with each other. */
-  | { readonly kind: 'measured'; readonly measured: Measured }
-  | { readonly kind: 'ended'; readonly code: number | string; readonly exits: readonly Exit[] }
-  | { readonly kind: 'no-gpu' | 'gpu-unused' | 'recompiles' | 'hung' | 'stopped' };
+type Failure = Exclude<z.output<typeof resultSchema>, Measured>;
 
-/** `output` is the end of what the script printed. `wallUs` leaves out the wait for a card that was in use. */
-export type Outcome = Ending & { readonly output: string; readonly wallUs: number };
+type Ending =
+  /** `measured` is the first rank's. The ranks of a job keep step with each other. */
+  | { readonly kind: 'measured'; readonly measured: Measured; readonly ranks: readonly Measured[] }
+  | (Extract<Stop, { kind: 'ended' }> & { readonly exits: readonly Exit[] })
+  | Extract<Stop, { kind: 'blocked' }>
+  | (Failure & { readonly kind: Failure['failure'] })
+  | { readonly kind: 'hung' | 'stopped' };
+
+/** `wallUs` leaves out the wait for a card that was in use. */
+export type Outcome = Ending & Remains & { readonly wallUs: number; readonly isOffline: boolean };
 
 const POLL_MS = 50;
-const OUTPUT_BYTES = 2 ** 18;
+/** A script that makes no step for so long after it was refused a connection may be trying again and again. */
+const PATIENCE_MS = 30_000;
 
-async function messages<Schema extends z.ZodType>(mailbox: string, prefix: string, schema: Schema) {
-  const names = (await readdir(mailbox)).filter((name) => name.startsWith(prefix) && name.endsWith('.json')).sort();
-  return Promise.all(names.map(async (name) => schema.parse(JSON.parse(await readFile(join(mailbox, name), 'utf8')))));
+const byRank = new Intl.Collator('en', { numeric: true }).compare;
+
+async function messages<Schema extends z.ZodType>(mailbox: string, prefix: string, schema: Schema, most?: number) {
+  const names = (await readdir(mailbox)).filter((name) => name.startsWith(prefix) && name.endsWith('.json'));
+  const read = async (name: string) => schema.parse(JSON.parse(await readFile(join(mailbox, name), 'utf8')));
+  return Promise.all(names.sort(byRank).slice(0, most).map(read));
 }
 
 async function reported(mailbox: string): Promise<Ending | null> {
   const results = await messages(mailbox, 'result-', resultSchema);
-  for (const result of results) if ('failure' in result) return { kind: result.failure };
-  const [first] = results as Measured[];
-  return first && results.length >= first.ranksHere ? { kind: 'measured', measured: first } : null;
+  for (const result of results) if ('failure' in result) return { ...result, kind: result.failure };
+  const ranks = results as Measured[];
+  const [first] = ranks;
+  return first && ranks.length >= first.ranksHere ? { kind: 'measured', measured: first, ranks } : null;
 }
 
-async function runIn(scratch: string, script: Script, plan: Plan, limitUs: number): Promise<Outcome> {
-  const [mailbox, planPath] = [join(scratch, 'mailbox'), join(scratch, 'plan.json')];
-  const shared = dirname(cachePath('turns', '', ''));
-  const locks = await mkdir(shared, { recursive: true }).then(
-    () => shared,
-    () => scratch,
-  );
-  await Promise.all([mkdir(mailbox), mkdir(join(scratch, 'tmp'))]);
-  const places = { mailbox, locks, shadow: join(scratch, 'shadow'), supervisor: process.pid };
-  await writeFile(planPath, JSON.stringify({ ...plan, ...places, freeFolders: [...freeFolders(scratch), locks] }));
-
-  const log = await open(join(scratch, 'log'), 'a+');
-  const [program, ...args] = script.command;
-  const env = scriptEnvironment(scratch, planPath);
-  const child = spawn(program!, args, { cwd: script.cwd, env, detached: true, stdio: ['ignore', log.fd, log.fd] });
+async function follow(running: Running, mailbox: string, script: Script, limitUs: number) {
   let [startedMs, polledMs] = [performance.now(), performance.now()];
-
-  async function ending(): Promise<Ending> {
-    for (; ; await sleep(POLL_MS)) {
-      const code = child.exitCode ?? child.signalCode;
-      const result = await reported(mailbox);
-      if (result) return result;
-      if (script.signal?.aborted) return { kind: 'stopped' };
-      if (code !== null) return { kind: 'ended', code, exits: await messages(mailbox, 'exit-', exitSchema) };
-      const [status = null] = await messages(mailbox, 'status-', statusSchema);
-      script.onStatus?.(status);
-      if (status?.stage === 'waiting') startedMs += performance.now() - polledMs;
-      polledMs = performance.now();
-      if (1e3 * (polledMs - startedMs) > limitUs) return { kind: 'hung' };
+  let noteAtMs: number | undefined;
+  const at = (ending: Ending) => ({ ending, startedMs });
+  for (; ; await sleep(POLL_MS)) {
+    const stop = await running.stop();
+    const result = await reported(mailbox);
+    if (result) return at(result);
+    if (script.signal?.aborted) return at({ kind: 'stopped' });
+    if (stop)
+      return at(stop.kind === 'ended' ? { ...stop, exits: await messages(mailbox, 'exit-', exitSchema) } : stop);
+    const [status = null] = await messages(mailbox, 'status-', statusSchema, 1);
+    script.onStatus?.(status);
+    if (status?.stage === 'waiting') startedMs += performance.now() - polledMs;
+    polledMs = performance.now();
+    if (1e3 * (polledMs - startedMs) > limitUs) return at({ kind: 'hung' });
+    const server = status ? undefined : running.unreached();
+    if (server) noteAtMs ??= polledMs + PATIENCE_MS;
+    if (server && noteAtMs && polledMs > noteAtMs) {
+      script.onNote?.(`The script has made no step since it was kept from ${server}. It may need --allow-network.`);
+      noteAtMs = Number.POSITIVE_INFINITY;
     }
-  }
-
-  try {
-    await once(child, 'spawn').catch(({ code }: NodeJS.ErrnoException) => {
-      const hint = program!.endsWith('.py') ? `; put the interpreter first, as in python ${program}` : '';
-      throw new InputError(`cannot run ${program}: ${code === 'ENOENT' ? 'no such command' : 'not executable'}${hint}`);
-    });
-    // The card's memory is free only once the process is gone.
-    const exited = once(child, 'exit');
-    const end = await ending().finally(() => endProcesses(child.pid!, `WARPSIGHT_PLAN=${planPath}`));
-    await exited;
-    const from = Math.max(0, (await log.stat()).size - OUTPUT_BYTES);
-    const { buffer, bytesRead } = await log.read(Buffer.alloc(OUTPUT_BYTES), 0, OUTPUT_BYTES, from);
-    return { ...end, output: buffer.toString('utf8', 0, bytesRead), wallUs: 1e3 * (performance.now() - startedMs) };
-  } finally {
-    await log.close();
   }
 }
 
 /** Traces come out in `plan.traces` only if the run is measured. Nothing else of it stays, and no process. */
 export async function runScript(script: Script, plan: Plan, limitUs = Number.POSITIVE_INFINITY): Promise<Outcome> {
-  const scratch = await mkdtemp(join(tmpdir(), 'warpsight-'));
+  const { guard, command } = script;
+  if (!guard) return withGuard(script, {}, (own) => runScript({ ...script, guard: own }, plan, limitUs));
+  const exchange = await mkdtemp(join(guard.scratch, 'run-'));
+  const [mailbox, traces] = [join(exchange, 'mailbox'), join(exchange, 'traces')];
   try {
-    const traces = join(scratch, 'traces');
-    await mkdir(traces);
-    const outcome = await runIn(scratch, script, { ...plan, traces }, limitUs);
-    if (outcome.kind === 'measured') await cp(traces, plan.traces, { recursive: true });
-    return outcome;
+    await Promise.all([mkdir(mailbox), mkdir(traces)]);
+    script.onStart?.(mailbox);
+    const running = await startGuarded(guard, { command, plan, exchange });
+    const { ending, startedMs } = await follow(running, mailbox, script, limitUs).catch(async (error: unknown) => {
+      await running.end();
+      throw error;
+    });
+    const remains = await running.end();
+    const wallUs = 1e3 * (performance.now() - startedMs);
+    if (ending.kind === 'measured') await cp(traces, plan.traces, { recursive: true });
+    return { ...ending, ...remains, wallUs, isOffline: guard.network !== 'open' };
   } finally {
-    await rm(scratch, { recursive: true, force: true, maxRetries: 3 });
+    await removeFolder(exchange);
   }
 }
+
+/** Whether two runs may be alive at once. Ranks meet at a fixed port, which only a network namespace has for each run. */
+export const canRunSideBySide = ({ guard }: Script, ranks: number): boolean =>
+  guard?.mode !== 'none' && (ranks === 1 || guard?.network === 'isolated');

@@ -19,7 +19,6 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from .guard import Guard
 from .measure import (
     WARM_STEPS,
     Measurement,
@@ -33,7 +32,7 @@ from .measure import (
 )
 from .numbers import Numbers, nudge_weights, own_random_stream
 from .steps import Patches, StepFinder
-from .supervised import send
+from .supervised import card_lock_path, exit_when_abandoned, ranks_here, send
 from .tracing import card, save_trace
 
 # Eight workers hold 16 batches ready. Until those are used up, a slow loader does not show.
@@ -43,8 +42,8 @@ MOST_RECOMPILING_STEPS = 4
 
 
 class Run:
-    def __init__(self, plan: dict[str, Any], guard: Guard) -> None:
-        self.plan, self.guard, self.pid = plan, guard, os.getpid()
+    def __init__(self, plan: dict[str, Any]) -> None:
+        self.plan, self.pid = plan, os.getpid()
         self.patches = Patches()
         self.datasets: set[str] = set()
         self.has_workers = False
@@ -80,7 +79,7 @@ class Run:
         self.fetch_s = self.waited_s = 0.0
         self.shapes: dict[tuple[int, int], set[object]] = {}
         self.compiling_steps, self.compiled = 0, compilations()
-        self.numbers, self.measurement = Numbers(), Measurement(lambda: self.guard.checkpoints)
+        self.numbers, self.measurement = Numbers(), Measurement(lambda: 0)
         self.stages = self.all_stages()
 
     def boundary(self, optimizer: torch.optim.Optimizer | None) -> None:
@@ -157,7 +156,7 @@ class Run:
             return
         if not self.lock:
             uuid = getattr(torch.cuda.get_device_properties(torch.cuda.current_device()), "uuid", "gpu")
-            self.lock = open(os.path.join(self.plan["locks"], f"{uuid}.lock"), "a")  # noqa: SIM115
+            self.lock = open(card_lock_path(self.plan, str(uuid)), "a")  # noqa: SIM115
         started = time.perf_counter()
         self.tell("waiting")
         # Unlike flock, this kind of lock does not pass to a loader's workers.
@@ -174,7 +173,7 @@ class Run:
     def all_stages(self) -> Stage:
         plan, measurement = self.plan, self.measurement
         schedule = Schedule(**plan["schedule"]) if plan["schedule"] else None
-        threading.Thread(target=self.exit_when_abandoned, daemon=True).start()
+        threading.Thread(target=exit_when_abandoned, args=(plan,), daemon=True).start()
         times_s = yield from measurement.warm_up(schedule.warm if schedule else None, self.take_turn)
         warming_s = time.perf_counter() - (self.first_call_s or time.perf_counter()) - self.waited_s
         if not schedule:
@@ -219,21 +218,10 @@ class Run:
         synchronize()
         self.end_turn()
         ranks = torch.distributed.get_world_size() if is_distributed() else 1
-        ranks_here = min(ranks, int(os.environ.get("LOCAL_WORLD_SIZE", ranks)))
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        send(self.plan, f"result-{self.rank}", {**result, "ranksHere": ranks_here})
-        self.exit_when_abandoned()
-
-    def exit_when_abandoned(self) -> NoReturn:
-        """warpsight ends this process. If warpsight was itself killed, nobody would."""
-        while os.path.isdir(self.plan["mailbox"]):
-            time.sleep(1)
-            try:
-                os.kill(self.plan["supervisor"], 0)
-            except OSError:
-                break
-        os._exit(1)
+        send(self.plan, f"result-{self.rank}", {**result, "ranksHere": ranks_here(ranks)})
+        exit_when_abandoned(self.plan)
 
     def at_exit(self) -> dict[str, Any]:
         self.stages.close()
