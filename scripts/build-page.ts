@@ -1,25 +1,25 @@
 // Bundles src/web into dist/page.html: one file whose policy lets it run its own script and load nothing.
 import { createHash } from 'node:crypto';
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
 import { Rolldown } from 'tsdown';
 import { DATA_ELEMENT_ID } from '../src/report/page-data.ts';
+import { collectLicences, licenceText } from './licences.ts';
 
-const packageFolders = new Set<string>();
+// The page is passed around alone, so it carries the licences of what it bundles.
+const notices = new Map<string, string>();
 
 async function bundle(input: string): Promise<string> {
   const build = await Rolldown.rolldown({
     input,
     platform: 'browser',
+    plugins: [collectLicences(notices)],
     tsconfig: 'src/web/tsconfig.json',
     moduleTypes: { '.wasm': 'binary' },
     // SQLite only derives paths from it, which are never fetched.
     transform: { define: { 'import.meta.url': '"file:///"' } },
   });
   const { output } = await build.generate({ format: 'iife', minify: true, codeSplitting: false });
-  for (const id of output[0].moduleIds)
-    for (const folder of /^.*node_modules[\\/](?:@[^\\/]+[\\/])?[^\\/]+/.exec(id) ?? []) packageFolders.add(folder);
   return output[0].code;
 }
 
@@ -30,12 +30,6 @@ if (/<\/script/i.test(page)) throw new Error("the page's code would end its own 
 const style = ['theme', 'layout', 'report', 'model', 'source', 'serving', 'predictions', 'explorer']
   .map((name) => readFileSync(`src/web/styles/${name}.css`, 'utf8'))
   .join('');
-// The page is passed around alone, so it carries the licences of what it bundles.
-const licences = [...packageFolders].sort().flatMap((folder) =>
-  readdirSync(folder)
-    .filter((name) => /^licen[cs]e/i.test(name))
-    .map((name) => `${basename(folder)}\n\n${readFileSync(join(folder, name), 'utf8')}`),
-);
 const hash = createHash('sha256').update(page).digest('base64');
 writeFileSync(
   'dist/page.html',
@@ -54,9 +48,11 @@ writeFileSync(
 <div id="app"></div>
 <script id="${DATA_ELEMENT_ID}" type="application/gzip"></script>
 <script id="worker" type="application/gzip">${gzipSync(worker).toString('base64')}</script>
-<script id="licences" type="text/plain">${licences.join('\n\n')}</script>
+<script id="licences" type="text/plain">${licenceText(notices)}</script>
 <script>${page}</script>
 </body>
 </html>
 `,
 );
+// The command line bundles only SQLite, which is among these too.
+writeFileSync('dist/LICENSES.txt', licenceText(notices));
