@@ -2,6 +2,7 @@ import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { Profile } from '../profile/profile.ts';
 import type { ReportBody } from '../result/report.ts';
 import type { FixContext } from './advice/fix.ts';
+import { communicationCalls } from './attribution/communication.ts';
 import { ONLY_CAPTURE } from './attribution/graphs/graph-advice.ts';
 import { unusedShapesWarnings, withGraphOps } from './attribution/graphs/graph-ops.ts';
 import { isOnlyCapture } from './attribution/graphs/sources.ts';
@@ -98,7 +99,7 @@ export function diagnoseTimeline(
     ...model,
     products,
     transfers: transferTable(trace, timeline),
-    collectives: collectiveTable(trace, timeline),
+    collectives: collectiveTable(trace, timeline, communicationCalls(trace)),
     warnings: [
       ...unusedShapesWarnings(graphs, options.shapesFrom),
       ...(isCapture

@@ -1,6 +1,7 @@
 // The kernels, products, copies and collectives of all ranks.
 import { groupBy } from '../core/collections.ts';
-import { bandwidthOf, transferUsAcrossRanks } from '../diagnose/tables/collectives.ts';
+import { mean } from '../core/numbers.ts';
+import { bandwidthOf, collectiveKey } from '../diagnose/tables/collectives.ts';
 import type { Collective, Kernel, Report } from '../result/report.ts';
 import { RowTotals } from './row-totals.ts';
 
@@ -45,7 +46,7 @@ export class JobTables {
     averaged: ['perStepUs'],
   });
   private readonly collectives = new RowTotals<Collective>({
-    keyOf: ({ name, bytes, groupSize }) => String([name, bytes, groupSize]),
+    keyOf: collectiveKey,
     summed: ['count', 'totalUs'],
     averaged: ['perStepUs', 'callsPerStep'],
     join: shortestCalls,
@@ -72,7 +73,7 @@ export class JobTables {
       transfers: [...this.transfers.finish(rankCount, costOf).values()],
       collectives: [...this.collectives.finish(rankCount, costOf).values()].map((row) => ({
         ...row,
-        ...bandwidthOf(row, transferUsAcrossRanks(row.calls)),
+        ...bandwidthOf(row, row.calls.length > 0 ? mean(row.calls.map(({ us }) => us)) : null),
       })),
     };
     return { tables, kernelKeys: [...kernels.keys()] };

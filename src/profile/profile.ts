@@ -52,6 +52,8 @@ export const HOST_EVENT_COLUMNS = {
   frame: Int32Array,
   /** Into `opInputs`. */
   inputs: Int32Array,
+  /** Into `collectives`, for the op that records one. */
+  collective: Int32Array,
   /** Into `opEstimates`. */
   estimate: Int32Array,
   /** Into `strings`: the kernel that a launch is for. Only ROCm records it. */
@@ -94,6 +96,15 @@ export interface Collective {
   /** The name of its process group, and the ranks in it where they are all listed. */
   readonly groupName: string | null;
   readonly groupRanks: readonly number[] | null;
+  /** A long list of ranks is cut in the middle, so its first is still known. */
+  readonly firstRank: number | null;
+  /** What the program called the group, such as `mesh_tp`. */
+  readonly groupDescription: string | null;
+  /** The caller's place in the group; for a send or a receive, the other end's. */
+  readonly place: number | null;
+  /** The rank at the other end of a send or a receive. */
+  readonly peer: number | null;
+  readonly sequence: number | null;
   /** An all-to-all's part for each rank. Empty for equal parts, and null where the list was too long to record. */
   readonly inputSplits: readonly number[] | null;
   readonly outputSplits: readonly number[] | null;

@@ -1,4 +1,4 @@
-// Which collective a name means, whether it is a kernel's, an op's or the one that NCCL records.
+// What names say about communication: which collective a kernel, an op or a record means, and its part in the job.
 
 const COLLECTIVES = [
   ['all-reduce', /all_?reduce|cross_device_reduce/i],
@@ -14,9 +14,56 @@ export type CollectiveKind = (typeof COLLECTIVES)[number][0];
 export const collectiveKindOf = (name: string): CollectiveKind | null =>
   COLLECTIVES.find(([, pattern]) => pattern.test(name))?.[0] ?? null;
 
-/** From the range that torch.distributed puts around a call. Null for any other range. */
-export function collectiveOfRange(range: string): { name: string; recordsWholeInput: boolean } | null {
-  const name = /^nccl:(.+)/.exec(range)?.[1];
-  // A gather's input is only this rank's part, and a coalesced call records only its first tensor.
-  return name ? { name, recordsWholeInput: !/gather|coalesced/.test(name) } : null;
+/** Whether it joins two ranks, and not a whole group. NCCL runs a batch of sends and receives as one kernel. */
+export const isPointToPoint = (name: string): boolean => /send|recv|^coalesced$/i.test(name);
+
+/** Whether no rank can finish it before the last has begun. The root of a broadcast, or a sender, may leave early. */
+export const needsAllRanks = (name: string): boolean =>
+  /all_?(reduce|gather|to_?all)|reduce_?scatter|barrier|cross_device_reduce/i.test(name);
+
+/** A kernel that only signals other GPUs or waits for them, if its process is one of several. */
+export const isPeerSignal = (functionName: string): boolean =>
+  /(^|_)(barrier|(put|wait)_signal|signal_(wait|peers?)|sync_peers?)(_|$)/i.test(functionName);
+
+export interface CollectiveRange {
+  readonly name: string;
+  readonly recordsWholeInput: boolean;
+  /** The other end of a send or a receive, by its place in the group. */
+  readonly peer: number | null;
 }
+
+/** From the range that torch.distributed puts around a call, as in `nccl:send 1->2`. Null for any other range. */
+export function collectiveOfRange(range: string): CollectiveRange | null {
+  const [, name, peer] = /^(?:nccl|gloo):(\w+)(?: \d+(?:->|<-)(\d+))?/.exec(range) ?? [];
+  // A gather's input is only this rank's part, and a coalesced call records only its first tensor.
+  return name ? { name, recordsWholeInput: !/gather|coalesced/.test(name), peer: peer ? Number(peer) : null } : null;
+}
+
+export const PARTS_IN_JOB = ['data', 'tensor', 'pipeline', 'expert', 'context'] as const;
+
+export type PartInJob = (typeof PARTS_IN_JOB)[number];
+
+type PartRules = readonly (readonly [PartInJob, RegExp])[];
+
+// A device mesh describes its groups as `mesh_tp`, and Megatron as `TENSOR_MODEL_PARALLEL_GROUP`.
+const DESCRIPTIONS: PartRules = [
+  ['data', /data|replicate|(^|[^a-z])(e?dp|ddp|e?[fh]sdp)([^a-z]|$)/i],
+  ['tensor', /tensor|(^|[^a-z])e?tp([^a-z]|$)/i],
+  ['pipeline', /pipe|(^|[^a-z])pp([^a-z]|$)/i],
+  ['expert', /expert|(^|[^a-z])ep([^a-z]|$)/i],
+  ['context', /context|(^|[^a-z])cp([^a-z]|$)/i],
+];
+
+const CALLERS: PartRules = [
+  ['data', /^FSDP::|^FullyShardedDataParallel\.|^DistributedDataParallel\.|AccumulateGrad$|^Optimizer\.step#/],
+  ['expert', /deep_?ep|(^|[^a-z])moe([^a-z]|$)|MoE|[Ee]xpert/],
+  ['tensor', /^(Nested)?Redistribute|(Model|Sequence)ParallelRegion|^symm_mem::fused_|cross_device_reduce|custom_ar::/],
+];
+
+const partBy = (rules: PartRules, name: string): PartInJob | null =>
+  rules.find(([, pattern]) => pattern.test(name))?.[0] ?? null;
+
+export const partOfDescription = (description: string): PartInJob | null => partBy(DESCRIPTIONS, description);
+
+/** From the name of a collective's kernel, or of an op or a range around it. */
+export const partOfCaller = (name: string): PartInJob | null => partBy(CALLERS, name);

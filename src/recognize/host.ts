@@ -26,6 +26,22 @@ const PYTORCH = {
   optimizerStep: /^Optimizer\.step#/,
   /** A range in which a sharded model allocates the whole of a layer's weights. */
   gathersWeights: /^FSDP::(all_gather|pre_(for|back)ward)|^FullyShardedDataParallel\._pre_(for|back)ward/,
+  /** Where a sharded model sums its gradients over the ranks. */
+  reducesGradients: /^FSDP::post_backward_reduce|^FullyShardedDataParallel\._post_backward/,
+  /** All that is launched inside it is the work of one collective. */
+  runsCollective: /^record_param_comms$|^nccl:/,
+  recordsCollective: /^record_param_comms$/,
+  /** An op of torch.distributed, whose only flag says whether the caller goes on without its result. */
+  startsCollective: /^c10d::/,
+  sendsOrReceives: /^c10d::(send|recv_)$/,
+  communicatesOnHost: /^gloo:/,
+  /** An op on memory that other GPUs can reach, which may compute as well. */
+  reachesPeers: /^symm_mem::/,
+  /** A tensor that is spread over ranks runs each op again inside this, on the part that is here. */
+  runsOnLocalPart: /^PythonSubclass$/,
+  /** A server's rank without requests runs this, since the others need it in their collectives. */
+  runsDummyBatch: /: (execute_dummy_batch|_dummy_run)$|^execute_dummy_batch$/,
+  linearLayer: /^aten::linear$/,
   movesTensor: /^aten::(to|_to_copy|copy_|pin_memory)$/,
   addsAtomically:
     /^aten::((index_add|index_reduce|scatter_add|scatter_reduce)_?|(upsample_(bi|tri)?(linear|cubic)\dd|grid_sampler_\dd|(reflection|replication)_pad\dd)_backward)$/,

@@ -1,5 +1,6 @@
 // What a kernel's name tells, which for a CUDA graph or a trace without shapes is all there is.
 // The library that owns the name speaks first, and words that every library uses fill in the rest.
+import { isPeerSignal } from './collectives.ts';
 import { COMMON_WORDS, isCollectiveFunction, LATER_FLOAT_ARGUMENT } from './common-words.ts';
 import { functionNameOf, mangledFunctionName, shortNameOf, signatureOf } from './kernel-name.ts';
 import { LIBRARIES } from './libraries/index.ts';
@@ -12,6 +13,8 @@ export interface KernelTraits extends KernelFacts {
   readonly shortName: string;
   /** Whether a known library owns it. Its user can then change only what it is given. */
   readonly isLibrary: boolean;
+  /** Whether its name says that it is a barrier or a signal, which among several ranks is communication. */
+  readonly isSignal: boolean;
   /** Elements in the widest load that a GEMM kernel assumes. */
   readonly alignment: number | null;
   /** The rows and columns of the output that one block of a GEMM kernel computes. */
@@ -50,11 +53,12 @@ function tileIn(shortName: string): KernelTraits['tile'] {
 export function kernelTraits(fullName: string): KernelTraits {
   const name = fullName.slice(0, LONGEST_NAME);
   const [signature, shortName] = [signatureOf(name), shortNameOf(name)];
+  const functionName = name.startsWith('_Z') ? mangledFunctionName(name) : functionNameOf(name);
   const library = LIBRARIES.find(({ owns }) => owns.test(signature));
   const facts: KernelFacts = {
     ...NOTHING_SAID,
     ...factsBy(COMMON_WORDS, signature),
-    ...(isCollectiveFunction(name.startsWith('_Z') ? mangledFunctionName(name) : functionNameOf(name)) && {
+    ...(isCollectiveFunction(functionName) && {
       kind: 'communication',
     }),
     ...factsBy(library?.rules ?? [], signature),
@@ -67,6 +71,7 @@ export function kernelTraits(fullName: string): KernelTraits {
     ...facts,
     shortName,
     isLibrary: library !== undefined,
+    isSignal: kind === 'other' && isPeerSignal(functionName),
     tensorCores: isMatrixKind(kind) ? facts.tensorCores : mayMultiply ? null : false,
     elementType: facts.isHelper ? null : elementType,
     alignment: alignment ? Number(alignment) : null,

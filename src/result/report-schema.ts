@@ -12,6 +12,7 @@ import { OP_KINDS } from '../model/ops/op.ts';
 import { LIMITERS } from '../model/residency.ts';
 import { PROFILE_FORMATS } from '../profile/profile.ts';
 import { graphsSchema } from './graphs-schema.ts';
+import { collectiveLabelSchema } from './job-schema.ts';
 import { lineSchema, listingSchema } from './lines-schema.ts';
 import { memorySchema, moduleSchema, notRecordedSchema, phasesSchema } from './model-schema.ts';
 import { criticalPathSchema } from './path-schema.ts';
@@ -319,13 +320,8 @@ export const reportSchema = z
       .describe('Copies, memsets, and CUDA graphs that were recorded whole.'),
     collectives: z.array(
       z.object({
-        name: z.string(),
-        groupSize: figure(),
-        processGroup: text("The group's name, where it was recorded."),
-        linkShare: figure(
-          "From an all-to-all's split sizes: the share of its bytes that leaves or reaches this rank.",
-        ).optional(),
-        bytes: figure('The larger of the input and the output of one call.'),
+        ...collectiveLabelSchema.shape,
+        groupCount: z.number().describe('How many groups of a job the row stands for. They are alike, and as fast.'),
         device: z.number(),
         count: z.number(),
         totalUs: z.number(),

@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import type * as job from './job-schema.ts';
 import type * as model from './model-schema.ts';
 import type * as path from './path-schema.ts';
 import type * as schemas from './report-schema.ts';
@@ -17,6 +18,7 @@ export type MemoryPart = Memory['atPeak'][number]['name'];
 export type CriticalPath = z.output<typeof path.criticalPathSchema>;
 export type PathPart = z.output<typeof path.pathPartSchema>;
 export type Collective = Report['collectives'][number];
+export type CollectiveLabel = z.output<typeof job.collectiveLabelSchema>;
 export type Graphs = NonNullable<Report['graphs']>;
 export type Serving = NonNullable<Report['serving']>;
 export type ServingClass = Serving['classes'][number];

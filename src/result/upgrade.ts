@@ -22,6 +22,10 @@ const ADDED_FIELDS: Readonly<Record<string, unknown>> = {
   notRecorded: { modules: null, memory: null, criticalPath: null },
   criticalPath: null,
   'collectives.[].processGroup': null,
+  'collectives.[].firstRank': null,
+  'collectives.[].groupRanks': null,
+  'collectives.[].part': null,
+  'collectives.[].groupCount': 1,
 };
 
 function fillIn(holder: unknown, [name, ...rest]: readonly string[], value: unknown): void {

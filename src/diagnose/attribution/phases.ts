@@ -7,11 +7,26 @@ import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 import { type HostSpan, hostSpan, NestedSpans } from './nested-spans.ts';
 
+/** The ends, rising, of the ops that launch a matrix product and are no layer of a forward pass. */
+function bareProductEndsUs(trace: Trace): Float64Array {
+  const { count, op } = trace.profile.gpuEvents;
+  const endsUs: number[] = [];
+  for (let row = 0; row < count && trace.hostRowsTagged('optimizerStep').length > 0; row++) {
+    if (trace.traitsOf(row).kind !== 'gemm' || op[row] === NONE || !trace.isOwn(op[row]!)) continue;
+    const launcher = trace.hasTag(op[row]!, 'operator') ? op[row]! : launcherOf(trace, row);
+    if (!trace.ancestry(launcher).some((each) => trace.hasTag(each, 'linearLayer')))
+      endsUs.push(trace.hostEndUs(launcher));
+  }
+  return Float64Array.from(endsUs).sort();
+}
+
 export class Phases {
   /** The outermost autograd nodes. */
   readonly nodes: NestedSpans<HostSpan>;
   /** Each optimiser step, from the end of the backward pass before it. */
   readonly updates: NestedSpans<HostSpan>;
+  /** Products between the backward pass and the update. Pipelines put off the weights' gradients until then. */
+  private readonly lateGradients: NestedSpans<HostSpan>;
   /** Threads that do nothing but backward passes. Between nodes they still work for one, as DDP's copies do. */
   private readonly autogradThreads: Set<number>;
 
@@ -41,15 +56,23 @@ export class Phases {
     // begins where the backward pass ends, or the last differentiable op after that.
     const sortedUs = Float64Array.from(busyUntilUs).sort();
     const { all } = this.nodes;
+    const late: HostSpan[] = [];
+    const productEndsUs = bareProductEndsUs(trace);
     this.updates = new NestedSpans(
       optimizerSteps.map((step, index) => {
         const node = all[lastIndexAtOrBefore(all.length, (at) => all[at]!.startUs, step.endUs)];
         if (!node || node.endUs > step.endUs || node.endUs < (optimizerSteps[index - 1]?.endUs ?? -Infinity))
           return step;
         const lastOpUs = sortedUs[lastIndexAtOrBefore(sortedUs.length, (at) => sortedUs[at]!, startUs[step.row]!)];
-        return { ...step, startUs: Math.max(node.endUs, lastOpUs ?? -Infinity) };
+        const fromUs = Math.max(node.endUs, lastOpUs ?? -Infinity);
+        const productUs =
+          productEndsUs[lastIndexAtOrBefore(productEndsUs.length, (at) => productEndsUs[at]!, step.startUs)];
+        if (productUs === undefined || productUs <= fromUs) return { ...step, startUs: fromUs };
+        late.push({ ...step, startUs: fromUs, endUs: productUs });
+        return { ...step, startUs: productUs };
       }),
     );
+    this.lateGradients = new NestedSpans(late);
   }
 
   get isTraining(): boolean {
@@ -64,6 +87,7 @@ export class Phases {
 
   at(thread: number, timeUs: number): Phase {
     if (this.updates.innermostAt(thread, timeUs)) return 'optimizer';
+    if (this.lateGradients.innermostAt(thread, timeUs)) return 'backward';
     return this.autogradThreads.has(thread) || this.nodes.innermostAt(thread, timeUs) ? 'backward' : 'forward';
   }
 

@@ -8,7 +8,8 @@ import type { MemoryPart, Phase } from '../../result/report.ts';
 import type { HostSpan, NestedSpans } from '../attribution/nested-spans.ts';
 import type { Phases } from '../attribution/phases.ts';
 import type { Trace } from '../steps/trace.ts';
-import { TensorSizes, tensorsOf, type Weights } from './weights.ts';
+import { tensorsOf } from './op-tensors.ts';
+import { TensorSizes, type Weights } from './weights.ts';
 
 export interface Block {
   readonly bytes: number;
@@ -67,7 +68,7 @@ const makerInputs = (trace: Trace, around: readonly number[]): Tensor[] =>
 function isMadeFromWeights(context: StepContext, row: number): boolean {
   const { trace, weights } = context;
   const around = rowsAround(context, row);
-  if (around.some((op) => trace.hasTag(op, 'gathersWeights'))) return true;
+  if (around.some((op) => trace.hasTag(op, 'gathersWeights') || trace.hasTag(op, 'reducesGradients'))) return true;
   const [tensor, ...others] = makerInputs(trace, around);
   if (!tensor || others.some((each) => each.dims.length > 1 || !weights.hasShapeOf(each))) return false;
   // Inside a layer's call it is known which argument is the weight.

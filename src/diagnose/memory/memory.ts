@@ -70,10 +70,14 @@ export function opsBetween(trace: Trace, { startUs: fromUs, endUs: toUs }: Span)
 
 /**
  * Shares out the memory that is held all through the step. An estimate that does not fit in what is left is wrong, as
- * where weights are sharded or the optimiser's state is quantised, and its bytes stay under `other`.
+ * where the optimiser's state is quantised or shared among ranks, and its bytes stay under `other`.
  */
 function residentParts(context: StepContext, blocks: ReadonlySet<Block>, totalBytes: number): Map<MemoryPart, number> {
-  const { trainedBytes, frozenBytes, perhapsTiedBytes, optimizerStateBytes } = context.weights;
+  const { weights } = context;
+  const { frozenBytes, perhapsTiedBytes } = weights;
+  const widths =
+    weights.mayBeWider && 2 * (weights.trainedBytes + weights.optimizerStateBytes) + frozenBytes <= totalBytes ? 2 : 1;
+  const [trainedBytes, optimizerStateBytes] = [widths * weights.trainedBytes, widths * weights.optimizerStateBytes];
   const seen = new Map<MemoryPart, number>();
   for (const { part, bytes } of blocks) addTo(seen, part, bytes);
   const parts = new Map<MemoryPart, number>();

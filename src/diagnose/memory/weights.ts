@@ -1,25 +1,15 @@
 // The model's weights were allocated before the recording began, so their sizes come from the shapes that ops recorded.
 import { addTo, getOrCreate } from '../../core/collections.ts';
 import { roundUp, sum, sumBy } from '../../core/numbers.ts';
-import { elementCount, storedBytes, type Tensor } from '../../model/ops/tensor.ts';
+import { elementCount, isHalf, storedBytes, type Tensor } from '../../model/ops/tensor.ts';
 import { NONE } from '../../profile/table.ts';
 import { layerSignatureOf, stateTensorsOf } from '../../recognize/model-parts.ts';
-import { elementTypeNamed } from '../../recognize/number-types.ts';
 import type { ModuleTree } from '../attribution/module-tree.ts';
 import type { HostSpan } from '../attribution/nested-spans.ts';
 import type { Phases } from '../attribution/phases.ts';
 import type { Trace } from '../steps/trace.ts';
-
-/** By the place of each argument; null for one that is no tensor, or a single number. */
-export function tensorsOf({ profile }: Trace, op: number): (Tensor | null)[] {
-  return (profile.opInputs[profile.hostEvents.inputs[op] ?? NONE] ?? []).map(({ typeName, dims, strides }) => {
-    const type = dims.length > 0 && elementTypeNamed(typeName);
-    return type ? { type, dims, strides } : null;
-  });
-}
-
-/** The same for a tensor, its transpose and its cast. */
-const shapeKey = ({ dims }: Tensor): string => String(dims.filter((size) => size !== 1).sort((a, b) => a - b));
+import { shapeKey, tensorsOf } from './op-tensors.ts';
+import { Shards } from './shards.ts';
 
 // PyTorch's allocator rounds sizes up, and does not split a large block to leave 1 MiB or less.
 const BLOCK_UNIT_BYTES = 512;
@@ -50,6 +40,8 @@ export class Weights {
   /** The part of that in embedding tables with the shape of another layer's weight, which may be the same tensor. */
   readonly perhapsTiedBytes: number;
   readonly optimizerStateBytes: number;
+  /** FSDP's mixed precision keeps its shards in 32 bits, and gathers them in the 16 that ops record. */
+  readonly mayBeWider: boolean;
   /** When the first layer began and ended. */
   firstLayerStartUs = -Infinity;
   firstLayerEndUs = -Infinity;
@@ -69,16 +61,20 @@ export class Weights {
     const usedShapes = new Set([...used.values()].map(({ tensor }) => shapeKey(tensor)));
     for (const shape of this.inputShapes) if (!usedShapes.has(shape)) trained.delete(shape);
     const frozen = [...used.values()].filter(({ tensor }) => !trained.has(shapeKey(tensor)));
+    const shards = new Shards(trace, ops);
     for (const { tensor } of [...trained.values(), ...frozen]) {
       this.shapes.add(shapeKey(tensor));
-      this.sizes.add(storedBytes(tensor));
-      this.sizes.add(2 * elementCount(tensor));
+      this.sizes.add(storedBytes(tensor) * shards.splitShareOf(tensor));
+      this.sizes.add(2 * elementCount(tensor) * shards.splitShareOf(tensor));
     }
     const bytesOf = ({ tensor, modules, strayCalls }: UsedWeight): number =>
-      storedBytes(tensor) * (modules.size + Math.ceil(strayCalls / Math.max(1, passes)));
+      storedBytes(tensor) * shards.keptShareOf(tensor) * (modules.size + Math.ceil(strayCalls / Math.max(1, passes)));
     const layerShapes = new Set(frozen.flatMap(({ tensor, isEmbedding }) => (isEmbedding ? [] : shapeKey(tensor))));
-    this.trainedBytes = sumBy(trained.values(), ({ bytes }) => bytes);
-    this.frozenBytes = sumBy(frozen, bytesOf);
+    this.trainedBytes = sumBy(trained.values(), ({ tensor, bytes }) => bytes * shards.keptShareOf(tensor));
+    // FSDP's first version trains one flat tensor for each block, of which the layers' weights are views.
+    const viewBytes = trace.setup.parallelism === 'fsdp1' ? this.trainedBytes : 0;
+    this.frozenBytes = Math.max(0, sumBy(frozen, bytesOf) - viewBytes);
+    this.mayBeWider = shards.count !== 1 && [...trained.values()].some(({ tensor }) => isHalf(tensor.type));
     this.perhapsTiedBytes = sumBy(
       frozen.filter(({ tensor, isEmbedding }) => isEmbedding && layerShapes.has(shapeKey(tensor))),
       bytesOf,

@@ -24,16 +24,17 @@ class Coverage {
   }
 }
 
-/** By step: the time with compute, with any kernel, and with any event. */
+/** By step: the time with compute, with that or communication, and with any event. */
 function coveredUs(trace: Trace, { rows, steps, durationUs }: Timeline): [Float64Array, Float64Array, Float64Array] {
   const [compute, kernels, busy] = [new Coverage(steps), new Coverage(steps), new Coverage(steps)];
   for (const row of rows) {
     const startUs = trace.profile.gpuEvents.startUs[row]!;
     const endUs = startUs + durationUs[row]!;
     busy.add(startUs, endUs);
-    if (!trace.runsCode(row)) continue;
+    const communicates = trace.isCommunication(row);
+    if (!communicates && !trace.runsCode(row)) continue;
     kernels.add(startUs, endUs);
-    if (!trace.isCommunication(row)) compute.add(startUs, endUs);
+    if (!communicates) compute.add(startUs, endUs);
   }
   return [compute.usByStep, kernels.usByStep, busy.usByStep];
 }

@@ -5,6 +5,7 @@ import { sumBy } from '../../core/numbers.ts';
 import type { GpuRow, HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import { PROFILER_STEP_FAMILY, type StepMark, stepMarkOf } from '../../recognize/steps.ts';
+import { withoutDummyBatches } from './dummy-batches.ts';
 import { lastIndexAtOrBefore, launchTimeUs } from './launch-time.ts';
 import type { Trace } from './trace.ts';
 import { widenedMarks } from './widen.ts';
@@ -84,7 +85,8 @@ export function stepMarks(trace: Trace, rows: readonly GpuRow[], timeOf: TimeOf,
   const workUsWhere = (isChosen: (timeUs: number) => boolean): number =>
     sumBy(rows, (row) => (isChosen(timeOf(row)) ? durationUs[row]! : 0));
   const launchesUs = new Float64Array(rows.length).map((_, index) => timeOf(rows[index]!)).filter(Number.isFinite);
-  const widened = (marks: Mark[]): Mark[] => widenedMarks(trace, marks, launchesUs.sort());
+  const widened = (marks: Mark[]): Mark[] =>
+    withoutDummyBatches(trace, marks, widenedMarks(trace, marks, launchesUs.sort()));
   if (stepName !== undefined) {
     const ranges = trace.hostRowsNamed({ test: (name) => name.startsWith(stepName) });
     if (ranges.length === 0) throw new InputError(`no range's name starts with "${stepName}"`);

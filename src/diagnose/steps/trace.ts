@@ -1,6 +1,13 @@
 // A Profile with the look-ups that every part of the diagnosis needs, each worked out once.
 import { getOrCreate } from '../../core/collections.ts';
-import { GpuEventKind, type GpuRow, HostEventKind, type HostRow, type Profile } from '../../profile/profile.ts';
+import {
+  CopyDirection,
+  GpuEventKind,
+  type GpuRow,
+  HostEventKind,
+  type HostRow,
+  type Profile,
+} from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import { userLineOf } from '../../recognize/frames.ts';
 import { type HostTag, hasHostTag, hostTagsOf } from '../../recognize/host.ts';
@@ -98,11 +105,28 @@ export class Trace {
     return this.ownThreads[this.profile.hostEvents.thread[row]!] === 1;
   }
 
+  /** The outermost range of one collective around a GPU event, or NONE. */
+  collectiveAround(row: GpuRow): HostRow {
+    if (this.hostRowsTagged('runsCollective').length === 0) return NONE;
+    return this.ancestry(this.profile.gpuEvents.op[row]!).findLast((op) => this.hasTag(op, 'runsCollective')) ?? NONE;
+  }
+
+  /** Whether it moves data between GPUs or waits for another, as a kernel or through the copy engines. */
   isCommunication(row: GpuRow): boolean {
-    return (
-      this.isKernel(row) &&
-      (this.profile.gpuEvents.collective[row] !== NONE || this.traitsOf(row).kind === 'communication')
-    );
+    const { gpuEvents, worldSize } = this.profile;
+    const { kind, isSignal } = this.traitsOf(row);
+    const isKernel = this.isKernel(row);
+    if (isKernel && (gpuEvents.collective[row] !== NONE || kind === 'communication')) return true;
+    if (isKernel ? isSignal : gpuEvents.direction[row] === CopyDirection.betweenDevices)
+      return (
+        (worldSize ?? 1) > 1 ||
+        this.ancestry(gpuEvents.op[row]!).some(
+          (op) => this.hasTag(op, 'reachesPeers') || this.hasTag(op, 'runsCollective'),
+        )
+      );
+    // A peer's memory that is mapped into this process looks like this GPU's own.
+    const mayBePart = isKernel ? kind === 'other' : gpuEvents.direction[row] === CopyDirection.onDevice;
+    return mayBePart && this.collectiveAround(row) !== NONE;
   }
 
   /** The row itself, then each op and annotation around it. */

@@ -48,6 +48,13 @@ export const skewWarnings = (shiftUs: number): Warning[] =>
       `The GPU's clock is about ${duration(Math.abs(shiftUs))} ${shiftUs > 0 ? "behind the host's: kernels start before their launches" : "ahead of the host's: waits return before their kernels end"}. Its times were moved to match.`,
   });
 
+function whenOutside({ setup, profile }: Trace, { marked }: Timeline): string {
+  if (!marked) return 'before the recording began';
+  return setup.server && (profile.worldSize ?? 1) > 1
+    ? "outside the server's steps, as are the dummy batches of a rank that has no requests while others do"
+    : 'before the first step or after the last';
+}
+
 export function diagnosisWarnings(
   trace: Trace,
   timeline: Timeline,
@@ -89,7 +96,7 @@ export function diagnosisWarnings(
     'lost-kernels': lost.steps > 0 && lossMessage(timeline),
     'work-outside-steps':
       outsideShare > NOTABLE_OUTSIDE_SHARE &&
-      `${percent(outsideShare)} of the GPU's work was launched before ${timeline.marked ? 'the first step or after the last' : 'the recording began'}, and counts in no step.`,
+      `${percent(outsideShare)} of the GPU's work was launched ${whenOutside(trace, timeline)}, and counts in no step.`,
     'step-cut-off': timeline.cutOff && `The recording ended inside ${timeline.cutOff}, so that step is left out.`,
     'step-begun-earlier':
       timeline.begunEarlier && `The recording began inside ${timeline.begunEarlier}, so that step is left out.`,

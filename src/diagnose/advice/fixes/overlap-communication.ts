@@ -76,8 +76,8 @@ const exposedShare = ({ steps, collectives }: Report): number =>
 
 export const overlapCommunication: Fix<Facts> = {
   id: 'overlap-communication',
-  detect({ work }) {
-    const touched = work.filter(({ group }) => group?.isCommunication);
+  detect({ work, trace }) {
+    const touched = work.filter(({ row }) => trace.isCommunication(row));
     if (touched.length === 0) return null;
     const compute = work.filter(({ group }) => group && !group.isCommunication);
     const exposed = exposedTimes(touched, compute);

@@ -5,7 +5,7 @@ import { byteSize } from '../../../core/format.ts';
 import { largest, sumBy } from '../../../core/numbers.ts';
 import { storedBytes } from '../../../model/ops/tensor.ts';
 import { NONE } from '../../../profile/table.ts';
-import { tensorsOf } from '../../memory/weights.ts';
+import { tensorsOf } from '../../memory/op-tensors.ts';
 import { Change } from '../../replay/change.ts';
 import { hostSpanOf, isBackward, type OpRun, type Span, taggedSpans, workOf } from '../../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../../steps/launch-time.ts';

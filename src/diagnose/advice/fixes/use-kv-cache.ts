@@ -6,7 +6,7 @@ import type { Gpu } from '../../../hardware/gpu.ts';
 import { predictGemmUs } from '../../../model/gemm/predict.ts';
 import { storedBytes } from '../../../model/ops/tensor.ts';
 import { streamingUs } from '../../../model/roofline.ts';
-import { tensorsOf } from '../../memory/weights.ts';
+import { tensorsOf } from '../../memory/op-tensors.ts';
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf, type OpRun, spanOf, workOf } from '../../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../../steps/launch-time.ts';

@@ -84,6 +84,7 @@ export class StepSplitter {
     const partOfRow = this.partsOfRows(rows);
     const parts = noParts();
     let [countedToUs, stalledUs, kernelUs, graphUs] = [step.startUs, 0, 0, 0];
+    let computedToUs = step.startUs;
     let hasModelBegun = false;
     for (const [at, row] of rows.entries()) {
       const [call, beginUs, us] = [apiCall[row]!, startUs[row]!, timeline.durationUs[row]!];
@@ -93,7 +94,15 @@ export class StepSplitter {
       // What held up queued work is not in the trace, and may have held up the GPU for the whole gap.
       if (queuedUs >= STALL_US) stalledUs += gapUs;
       else parts[hasModelBegun ? 'launchGapsUs' : 'schedulerUs'] += gapUs;
-      parts[partOfRow[at]!] += Math.max(0, beginUs + us - Math.max(beginUs, countedToUs));
+      // Communication counts only where nothing else runs, whichever began first.
+      const newUs = Math.max(0, beginUs + us - Math.max(beginUs, countedToUs));
+      if (partOfRow[at] === 'communicationUs') parts.communicationUs += newUs;
+      else {
+        const ownUs = Math.max(0, beginUs + us - Math.max(beginUs, computedToUs));
+        parts[partOfRow[at]!] += ownUs;
+        parts.communicationUs = Math.max(0, parts.communicationUs - (ownUs - newUs));
+        computedToUs = Math.max(computedToUs, beginUs + us);
+      }
       countedToUs = Math.max(countedToUs, beginUs + us);
 
       if (!trace.isKernel(row)) continue;

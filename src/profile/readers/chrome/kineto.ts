@@ -39,6 +39,10 @@ const COLLECTIVE_FIELDS = [
   Field.outputElements,
   Field.inputSplits,
   Field.outputSplits,
+  Field.groupDescription,
+  Field.placeInGroup,
+  Field.peer,
+  Field.collectiveNumber,
 ];
 
 const FALSE = 0x66; // f
@@ -57,6 +61,11 @@ function copyFacts(name: string): { direction: number; hostMemory: number } {
     direction: DIRECTIONS[/[HDP]to[HDP]/.exec(name)?.[0] ?? ''] ?? CopyDirection.unknown,
     hostMemory: !memory ? HostMemory.unknown : memory === 'Pinned' ? HostMemory.pinned : HostMemory.pageable,
   };
+}
+
+function firstNumberIn(list: string | null): number | null {
+  const digits = /\d{1,9}/.exec(list ?? '');
+  return digits && Number(digits[0]);
 }
 
 export class KinetoEvents {
@@ -155,6 +164,11 @@ export class KinetoEvents {
       groupSize: fields.numberOrNull(Field.groupSize),
       groupName: fields.text(Field.groupName),
       groupRanks: parseWholeSizes(fields.text(Field.groupRanks)),
+      firstRank: firstNumberIn(fields.text(Field.groupRanks)),
+      groupDescription: fields.text(Field.groupDescription),
+      place: fields.numberOrNull(Field.placeInGroup),
+      peer: fields.numberOrNull(Field.peer),
+      sequence: fields.numberOrNull(Field.collectiveNumber),
       inputSplits: parseWholeSizes(fields.text(Field.inputSplits)),
       outputSplits: parseWholeSizes(fields.text(Field.outputSplits)),
     }));
@@ -197,6 +211,7 @@ export class KinetoEvents {
     columns.sequence[row] = fields.numberOrNull(Field.sequence) ?? NONE;
     if (fields.firstByte(Field.finished) === FALSE) columns.unfinished[row] = 1;
     if (fields.has(Field.inputDims)) columns.inputs[row] = this.inputsOf(fields);
+    if (fields.has(Field.collective)) columns.collective[row] = this.collectiveOf(fields);
     if (fields.has(Field.kernelName)) columns.kernelName[row] = fields.intern(Field.kernelName, this.builder.strings);
     if (fields.has(Field.estimatedGb) || fields.has(Field.estimatedFlops))
       columns.estimate[row] = this.estimateOf(fields);
