@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { counted, duration } from '../core/format.ts';
 import { reportText } from '../report/report-text.ts';
+import { cpuReport, cpuText } from './cpu-recording.ts';
 import { printNote, printResult } from './output.ts';
 import { readProfiles } from './reading.ts';
 import { scriptCommand, showStatus, withScript } from './script-options.ts';
@@ -24,6 +25,12 @@ export const recordCommand = scriptCommand('record')
       )),
     }));
     const traces = await tracesIn(out);
+    if (measured.card === null) {
+      const { report } = await readProfiles(traces.sort().slice(0, 1), {});
+      return printResult(cpuReport(report, measured), options.json, (_, screen) =>
+        cpuText(measured, traces.length, screen),
+      );
+    }
     const { report, label } = await readProfiles(traces, {});
     printResult(report, options.json, (_, screen) => reportText(report, label, false, screen));
     if (captureFailure)

@@ -1,11 +1,13 @@
 // What `record` and `optimize` share: the script's command, the folder for results, progress, and Ctrl-C.
 import { tmpdir } from 'node:os';
-import { Command, Option } from '@commander-js/extra-typings';
+import { Command, CommanderError, Option } from '@commander-js/extra-typings';
 import { printable } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
+import type { Leader } from '../trial/cluster/leader.ts';
+import type { Guard } from '../trial/guard/guard.ts';
 import type { Status } from '../trial/protocol.ts';
 import type { Script } from '../trial/run-script.ts';
-import { jsonOption } from './arguments.ts';
+import { jsonOption, wholeNumber } from './arguments.ts';
 import { printNote } from './output.ts';
 import { clearProgress, showProgress } from './progress.ts';
 
@@ -26,6 +28,11 @@ export const scriptCommand = (name: string) =>
     .option('--allow-cpu', 'run where there is no GPU, to try a set-up')
     .option('--allow-network', 'let the script reach other machines and servers')
     .option('--unguarded', 'run even where your files cannot be guarded')
+    .option(
+      '--nodes <count>',
+      "the job's nodes, each with its own warpsight, where a wrapper hides the launcher",
+      wholeNumber,
+    )
     .addOption(
       new Option('--steps <what>', "what makes a step: an optimiser's steps, or the calls of the outermost module")
         .choices(['auto', 'optimizer', 'calls'] as const)
@@ -43,6 +50,7 @@ interface ScriptOptions {
   readonly force?: boolean;
   readonly unguarded?: boolean;
   readonly allowNetwork?: boolean;
+  readonly nodes?: number;
 }
 
 export interface Folders {
@@ -52,33 +60,55 @@ export interface Folders {
   readonly out: string;
 }
 
-/** Runs `work` with a guarded script, whose signal Ctrl-C aborts. */
+/**
+ * Runs `work` with a guarded script, whose signal Ctrl-C aborts. In a job of several warpsights only the first does
+ * the work; the others make its runs with it, and end without a word if it succeeds.
+ */
 export async function withScript<Result>(
   command: readonly string[],
   options: ScriptOptions,
   isOutput: (name: string) => boolean,
   work: (script: Script, folders: Folders) => Promise<Result>,
 ): Promise<Result> {
-  const { guardNotes, withGuard } = await import('../trial/guard/guard.ts');
-  const { unusedFolder, withResults } = await import('../trial/guard/results-folder.ts');
-  const out = options.out ?? (await unusedFolder());
+  const [{ guardNotes, withGuard }, { unusedFolder, withResults }, { jobShapeOf }, { withJob }, { ScriptError }] =
+    await Promise.all([
+      import('../trial/guard/guard.ts'),
+      import('../trial/guard/results-folder.ts'),
+      import('../trial/cluster/job-shape.ts'),
+      import('../trial/cluster/job.ts'),
+      import('../trial/failures.ts'),
+    ]);
+  const shape = jobShapeOf(command, process.env, options.nodes);
+  const out = options.out ?? shape?.folder ?? (await unusedFolder());
   const stopper = new AbortController();
-  const stop = (): void => stopper.abort();
-  for (const signal of SIGNALS) process.on(signal, stop);
+  const { signal } = stopper;
+  const stop = (name: (typeof SIGNALS)[number]): void => stopper.abort(`warpsight was sent ${name}`);
+
+  async function guarded(guard: Guard, leader?: Leader): Promise<Result> {
+    guardNotes(guard, options).forEach(printNote);
+    const script = { command, guard, leader, signal, onNote: printNote };
+    try {
+      const results = { out, force: options.force ?? false, isOutput };
+      const result = await withResults(results, (staging) => work(script, { staging, out }));
+      if (signal.aborted && leader) printNote(`The job was stopped early: ${signal.reason}.`);
+      return result;
+    } catch (error) {
+      clearProgress();
+      if (error instanceof ScriptError && signal.aborted)
+        throw new InputError(`stopped before the script was measured: ${signal.reason}`);
+      if (error instanceof ScriptError) for (const line of error.lines) console.error(`  ${printable(line)}`);
+      const { code, path = `${out} or ${tmpdir()}` } = error as NodeJS.ErrnoException;
+      throw code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${path}: the disk is full`) : error;
+    }
+  }
+
+  for (const name of SIGNALS) process.on(name, stop);
   try {
-    return await withResults({ out, force: options.force ?? false, isOutput }, (staging) =>
-      withGuard({ command }, options, (guard) => {
-        guardNotes(guard, options).forEach(printNote);
-        return work({ command, guard, signal: stopper.signal, onNote: printNote }, { staging, out });
-      }),
-    );
-  } catch (error) {
-    clearProgress();
-    const { ScriptError } = await import('../trial/failures.ts');
-    if (error instanceof ScriptError) for (const line of error.lines) console.error(`  ${printable(line)}`);
-    const { code, path = `${out} or ${tmpdir()}` } = error as NodeJS.ErrnoException;
-    throw code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${path}: the disk is full`) : error;
+    if (!shape) return await withGuard({ command }, options, guarded);
+    const led = await withJob({ shape, command, out, settings: options, stopper, onNote: printNote }, guarded);
+    if (!led) throw new CommanderError(0, 'warpsight.followed', 'the first warpsight of the job reports');
+    return led.result;
   } finally {
-    for (const signal of SIGNALS) process.off(signal, stop);
+    for (const name of SIGNALS) process.off(name, stop);
   }
 }

@@ -29,6 +29,13 @@ const trackersOff = (scratch: string) => ({
 /** These tools then use what they have cached, instead of failing to ask whether it is the newest. */
 const OFFLINE = { HF_HUB_OFFLINE: '1', HF_DATASETS_OFFLINE: '1', UV_OFFLINE: '1', PIP_DISABLE_PIP_VERSION_CHECK: '1' };
 
+/** Where torchrun has started warpsight, its store would hand each run the addresses of the run before. */
+const ownStore = () =>
+  process.env.TORCHELASTIC_USE_AGENT_STORE === 'True' && {
+    TORCHELASTIC_USE_AGENT_STORE: 'False',
+    MASTER_PORT: String(Number(process.env.MASTER_PORT) + 1),
+  };
+
 /** What the probe sets again in each Python, since a wrapper may have changed it. */
 export const variablesToRestore = ({ caches, network }: Guard): Record<string, string> => ({
   ...caches.places,
@@ -68,10 +75,13 @@ export const scriptEnvironment = (guard: Guard, scratch: string, planPath: strin
   ...(guard.mode === 'landlock' && existsSync(join(guard.project, '.venv')) && { UV_NO_SYNC: '1' }),
   ...process.env,
   ...trackersOff(scratch),
+  ...ownStore(),
   ...guard.caches.variables,
   ...shadowedFolders(guard),
   WARPSIGHT_PLAN: planPath,
   WARPSIGHT_ROOM: ROOM,
   PYTHONPATH: [pythonFolder('probe'), process.env.PYTHONPATH || []].flat().join(delimiter),
+  // The probe keeps bytecode in a place of its own.
+  PYTHONDONTWRITEBYTECODE: '1',
   PYTHONUNBUFFERED: '1',
 });

@@ -1,8 +1,8 @@
 // Says why a run gave no measurement, with the script's own words where it has any.
 import { basename } from 'node:path';
-import { stripVTControlCharacters } from 'node:util';
 import { counted, duration } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
+import { exceptionIn, linesOf } from './exceptions.ts';
 import type { Outcome } from './run-script.ts';
 
 const LINES_SHOWN = 30;
@@ -10,13 +10,6 @@ const LINES_SHOWN = 30;
 const LINES_READ = 150;
 export const FEWEST_STEPS = 12;
 const NO_GPU = 'PyTorch finds no GPU here; --allow-cpu tries the set-up without one';
-
-const linesOf = (output: string): string[] =>
-  stripVTControlCharacters(output)
-    .split('\n')
-    // A progress bar draws over its own line.
-    .map((line) => line.trimEnd().split('\r').at(-1)!)
-    .filter(Boolean);
 
 /** The script could not be measured. `lines` are the last that it printed. */
 export class ScriptError extends InputError {
@@ -28,11 +21,7 @@ export class ScriptError extends InputError {
   }
 }
 
-/** The exception that ended the script. A launcher's own comes after it, and says only that a worker failed. */
-const exceptionIn = (output: string): string | undefined =>
-  linesOf(output)
-    .map((line) => /^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception|Failed|Unsupported)(?::.*)?)$/.exec(line)?.[1])
-    .findLast((line) => line && !line.includes('ChildFailedError'));
+const placeOf = ({ member }: Outcome): string => (member ? ` in ${member}` : '');
 
 const crashText = (code: number | string, output: string): string =>
   exceptionIn(output) ?? (typeof code === 'string' ? `it was ended by ${code}` : `it exited with ${code}`);
@@ -51,8 +40,8 @@ function guardsPart({ output, refusals, fullDisk, isOffline }: Outcome): string 
   if (fullDisk || /No space left on device|Disk quota exceeded/.test(words))
     return `. The disk is full${fullDisk ? ` under ${fullDisk}` : ''}; a run's writes go to TMPDIR, so name one with more room`;
   const writes = refusals.filter(({ reason }) => reason === 'outside' || reason === 'large');
-  const write =
-    writes.findLast(({ what }) => words.includes(basename(what))) ?? (WRITE_ERRORS.test(words) && writes.at(-1));
+  const named = (name: (path: string) => string) => writes.findLast(({ what }) => words.includes(name(what)));
+  const write = named(String) ?? (WRITE_ERRORS.test(words) && (named(basename) ?? writes.at(-1)));
   if (write && write.reason === 'large')
     return `. It opened ${write.what} for writing, which is too large to copy for each run; open it read-only`;
   if (write) return `. It may not write ${write.what} here; have it write inside its project, by a relative path`;
@@ -69,7 +58,7 @@ export function trialFailure(outcome: Outcome): string {
   if (outcome.kind !== 'ended') return 'did not use the GPU';
   if (outcome.code === 0) return 'ended before its steps were timed';
   if (/out of memory/i.test(exceptionIn(outcome.output) ?? '')) return 'ran out of memory';
-  return `crashed: ${crashText(outcome.code, outcome.output)}${guardsPart(outcome)}`;
+  return `crashed${placeOf(outcome)}: ${crashText(outcome.code, outcome.output)}${guardsPart(outcome)}`;
 }
 
 function causeOf(outcome: Outcome, needsGpu: boolean): string {
@@ -86,7 +75,7 @@ function causeOf(outcome: Outcome, needsGpu: boolean): string {
     const crash = crashText(code, output);
     if (crash.includes("No module named 'torch'"))
       return `${exits[0]?.python ?? 'this Python'} has no PyTorch; name the Python that runs your script`;
-    return `${lacksGpu ? 'PyTorch finds no GPU here, and ' : ''}the script failed: ${crash}`;
+    return `${lacksGpu ? 'PyTorch finds no GPU here, and ' : ''}the script failed${placeOf(outcome)}: ${crash}`;
   }
   if (exits.length === 0)
     return 'the command started no Python that warpsight could enter; -I, -E, -S, a container or an emptied environment keep it out';

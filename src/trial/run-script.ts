@@ -2,7 +2,8 @@
 import { cp, mkdir, mkdtemp, readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { z } from 'zod';
+import { z } from 'zod';
+import type { Leader } from './cluster/leader.ts';
 import { type Guard, withGuard } from './guard/guard.ts';
 import { type Remains, type Running, type Stop, startGuarded } from './guard/guarded-run.ts';
 import { removeFolder } from './guard/scratch.ts';
@@ -21,6 +22,8 @@ export interface Script {
   readonly cwd?: string;
   /** Without one, each run sets up its own, with the default settings. */
   readonly guard?: Guard;
+  /** In a job of several warpsights, this makes each run on all of them. */
+  readonly leader?: Leader;
   readonly signal?: AbortSignal;
   /** Gives the run's mailbox, a folder that the caller and every rank may read and write while the run lives. */
   readonly onStart?: (mailbox: string) => void;
@@ -54,12 +57,14 @@ async function messages<Schema extends z.ZodType>(mailbox: string, prefix: strin
   return Promise.all(names.sort(byRank).slice(0, most).map(read));
 }
 
-async function reported(mailbox: string): Promise<Ending | null> {
+async function reported(mailbox: string, isWholeJobs: boolean): Promise<Ending | null> {
   const results = await messages(mailbox, 'result-', resultSchema);
   for (const result of results) if ('failure' in result) return { ...result, kind: result.failure };
   const ranks = results as Measured[];
   const [first] = ranks;
-  return first && ranks.length >= first.ranksHere ? { kind: 'measured', measured: first, ranks } : null;
+  if (!first) return null;
+  const [job] = isWholeJobs ? await messages(mailbox, 'result-', z.object({ worldSize: z.number() }), 1) : [];
+  return ranks.length >= (job?.worldSize ?? first.ranksHere) ? { kind: 'measured', measured: first, ranks } : null;
 }
 
 async function follow(running: Running, mailbox: string, script: Script, limitUs: number) {
@@ -68,7 +73,7 @@ async function follow(running: Running, mailbox: string, script: Script, limitUs
   const at = (ending: Ending) => ({ ending, startedMs });
   for (; ; await sleep(POLL_MS)) {
     const stop = await running.stop();
-    const result = await reported(mailbox);
+    const result = await reported(mailbox, script.leader !== undefined);
     if (result) return at(result);
     if (script.signal?.aborted) return at({ kind: 'stopped' });
     if (stop)
@@ -89,14 +94,15 @@ async function follow(running: Running, mailbox: string, script: Script, limitUs
 
 /** Traces come out in `plan.traces` only if the run is measured. Nothing else of it stays, and no process. */
 export async function runScript(script: Script, plan: Plan, limitUs = Number.POSITIVE_INFINITY): Promise<Outcome> {
-  const { guard, command } = script;
+  const { guard, leader, command } = script;
   if (!guard) return withGuard(script, {}, (own) => runScript({ ...script, guard: own }, plan, limitUs));
-  const exchange = await mkdtemp(join(guard.scratch, 'run-'));
+  const exchange = await (leader?.newExchange() ?? mkdtemp(join(guard.scratch, 'run-')));
   const [mailbox, traces] = [join(exchange, 'mailbox'), join(exchange, 'traces')];
   try {
     await Promise.all([mkdir(mailbox), mkdir(traces)]);
     script.onStart?.(mailbox);
-    const running = await startGuarded(guard, { command, plan, exchange });
+    const launch = { command, plan: { ...plan }, exchange };
+    const running = await (leader?.start(launch) ?? startGuarded(guard, launch));
     const { ending, startedMs } = await follow(running, mailbox, script, limitUs).catch(async (error: unknown) => {
       await running.end();
       throw error;
@@ -111,5 +117,5 @@ export async function runScript(script: Script, plan: Plan, limitUs = Number.POS
 }
 
 /** Whether two runs may be alive at once. Ranks meet at a fixed port, which only a network namespace has for each run. */
-export const canRunSideBySide = ({ guard }: Script, ranks: number): boolean =>
-  guard?.mode !== 'none' && (ranks === 1 || guard?.network === 'isolated');
+export const canRunSideBySide = ({ guard, leader }: Script, ranks: number): boolean =>
+  !leader && guard?.mode !== 'none' && (ranks === 1 || guard?.network === 'isolated');

@@ -28,6 +28,9 @@ def program_started(spec: Spec, process: int) -> None:
     name = os.path.basename(os.readlink(f"/proc/{process}/exe"))
     if re.match(r"python|pypy|platform-python", name):
         put_probe_on_path(os.fsencode(spec.probe), process)
+        command = arguments(process)
+        if any(re.search("torchrun|torch.distributed|accelerate|deepspeed", word) for word in command[:3]):
+            tell("launcher", command=command)
     elif name in DELEGATES or DELEGATING_COMMANDS.get(name, set()) & set(arguments(process)):
         os.kill(process, 9)
         tell("delegated", program=name)

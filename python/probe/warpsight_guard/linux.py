@@ -76,6 +76,11 @@ def mounts() -> list[Mount]:
     return sorted(found)
 
 
+def is_mount(path: str) -> bool:
+    """Unlike os.path.ismount, this sees a bind mount, and takes a path through a descriptor as it is."""
+    return path == "/" or (not os.path.islink(path) and _mount_id(path) not in (None, _mount_id(os.path.dirname(path))))
+
+
 def _mount_id(path: str) -> str | None:
     try:
         descriptor = os.open(path, os.O_PATH)

@@ -94,7 +94,7 @@ class OverlayWrites(Files):
         if os.path.samestat(seen, real) and not is_read_only(folder):
             # It was mounted after the view was built.
             top = folder
-            while not os.path.ismount(top):
+            while not linux.is_mount(top):
                 top = os.path.dirname(top)
             linux.make_read_only(top)
         if os.access(self.overlay.real + folder, os.W_OK) and self.is_blocked(folder):
@@ -129,17 +129,20 @@ class OverlayWrites(Files):
         os.rename(copy, path)
 
     def unmount_for_removal(self, path: str) -> None:
-        is_guards_mount = (
-            os.path.isdir(path) and os.path.ismount(path) and not os.path.ismount(self.overlay.real + path)
-        )
+        is_guards_mount = os.path.isdir(path) and linux.is_mount(path) and not linux.is_mount(self.overlay.real + path)
         if is_pinned(path) or (is_guards_mount and not os.listdir(path)):
             linux.unmount(path)
 
     def link(self, source: str, path: str) -> Answer:
-        if os.path.lexists(path) or not (is_pinned(source) or self.is_larger(source, LARGE_BYTES)):
+        facts = lstat(source)
+        if os.path.lexists(path) or not facts:
             return None
-        pin(source, path)
-        return DONE
+        if self.is_larger(source, LARGE_BYTES):
+            pin(source, path)
+            return DONE
+        if is_pinned(source) or self.cannot_be_copied_up(source, facts):
+            self.copy_up(source, empties=False)
+        return None
 
     def rename(self, write: Write) -> Answer:
         assert write.source
@@ -161,7 +164,7 @@ class OverlayWrites(Files):
             return os.rename(source, target)
         except OSError as error:
             is_guards = error.errno in (errno.EXDEV, errno.EOVERFLOW, errno.EBUSY)
-            if not is_guards or os.path.ismount(self.overlay.real + source) or is_within(target, source):
+            if not is_guards or linux.is_mount(self.overlay.real + source) or is_within(target, source):
                 raise
         if os.path.isdir(source) and not os.path.islink(source):
             if os.path.lexists(target):

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import functools
 import os
+import sys
 import time
 from importlib.machinery import SourceFileLoader
 from typing import Any
@@ -44,6 +45,7 @@ def keep_bytecode(folder: str, shadow: str) -> None:
         set_data(loader, kept(path), data, **options)
 
     SourceFileLoader.get_data, SourceFileLoader.set_data = get_kept, set_kept  # type: ignore[assignment]
+    sys.dont_write_bytecode = False
 
 
 def map_large_files_privately(numpy: Any) -> None:

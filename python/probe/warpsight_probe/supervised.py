@@ -26,10 +26,18 @@ _mapped_plans = []
 
 
 def send(plan: dict[str, Any], name: str, message: dict[str, Any]) -> None:
+    """All of a job's nodes share one mailbox, so a result also says how many ranks will give one."""
+    if name.startswith("result-"):
+        ranks = sys.modules["torch"].distributed
+        message = {
+            **message,
+            "worldSize": ranks.get_world_size() if ranks.is_available() and ranks.is_initialized() else 1,
+        }
     path = os.path.join(plan["mailbox"], name)
-    with open(f"{path}.part", "w") as file:
+    part = f"{path}.{os.urandom(4).hex()}.part"
+    with open(part, "w") as file:
         json.dump(message, file)
-    os.replace(f"{path}.part", f"{path}.json")
+    os.replace(part, f"{path}.json")
 
 
 def is_abandoned(plan: dict[str, Any]) -> bool:
@@ -79,7 +87,7 @@ def install(plan_path: str) -> None:
     def say_goodbye() -> None:
         facts = runs[0].at_exit() if runs else {"hasTorch": False, "hasGpu": False, "steps": 0, "calls": 0}
         with contextlib.suppress(OSError):
-            send(plan, f"exit-{os.getpid()}", {**facts, "python": sys.executable})
+            send(plan, f"exit-{os.urandom(8).hex()}", {**facts, "python": sys.executable})
 
     after_import("torch", start)
     atexit.register(say_goodbye)

@@ -15,7 +15,7 @@ import { type Mode, type Spec, startWarden } from './warden.ts';
 export interface GuardSettings {
   readonly unguarded?: boolean;
   readonly allowNetwork?: boolean;
-  /** Ranks on other nodes must be reached, which a network namespace would prevent. */
+  /** Given in a job of several warpsights. Ranks on other nodes cannot be reached from a network namespace. */
   readonly spansNodes?: boolean;
 }
 
@@ -28,6 +28,9 @@ export interface Guard extends Pick<Spec, 'mode' | 'supervised' | 'network'> {
   readonly scratch: string;
   readonly janitor: Janitor;
   readonly caches: Caches;
+  /** Whether no other warpsight takes part in the job. */
+  readonly isAlone: boolean;
+  readonly spansNodes: boolean;
 }
 
 const CHECK_POLL_MS = 10;
@@ -122,14 +125,15 @@ export async function withGuard<Result>(
       aboutFile(tmpdir(), () => openCaches(scratch, project)),
       prepareDriver(),
     ]);
-    return await work(await chosen({ python, project, scratch, janitor, caches }, settings));
+    const [isAlone, spansNodes] = [settings.spansNodes === undefined, settings.spansNodes ?? false];
+    return await work(await chosen({ python, project, scratch, janitor, caches, isAlone, spansNodes }, settings));
   } finally {
     await janitor.dismiss();
   }
 }
 
 /** What the user should know before the first run, where the guard is less than whole. */
-export function guardNotes({ mode, network }: Guard, { allowNetwork, spansNodes }: GuardSettings): string[] {
+export function guardNotes({ mode, network, spansNodes }: Guard, { allowNetwork }: GuardSettings): string[] {
   const files = {
     overlay: [],
     landlock: ['No overlay can be made here, so the script runs in a shadow of its project; a write outside it fails.'],

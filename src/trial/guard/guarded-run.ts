@@ -3,6 +3,7 @@ import { mkdir, mkdtemp, open, realpath, writeFile } from 'node:fs/promises';
 import { hostname, networkInterfaces } from 'node:os';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
+import { launchedNodes } from '../cluster/job-shape.ts';
 import { scriptEnvironment, shadowedFolders, variablesToRestore } from '../environment.ts';
 import { endProcesses } from '../processes.ts';
 import type { Guard } from './guard.ts';
@@ -25,6 +26,8 @@ export const remainsSchema = z.object({
   refusals: z.array(refusalSchema),
   /** The folder that took the run's writes, if its disk ran full. */
   fullDisk: z.string().nullable(),
+  /** In a job that failed, the member whose words these are. */
+  member: z.string().optional(),
 });
 export type Remains = z.output<typeof remainsSchema>;
 
@@ -41,9 +44,14 @@ export interface Running {
 export const sharedGuardSchema = z.object({ folder: z.string(), process: z.number(), startedS: z.number() });
 export type SharedGuard = z.output<typeof sharedGuardSchema>;
 
+export interface GuardedRun extends Running {
+  /** Null until the guard is set up. */
+  shared(): SharedGuard | null;
+}
+
 export interface Launch {
   readonly command: readonly string[];
-  readonly plan: { readonly changes: string | null };
+  readonly plan: Readonly<Record<string, unknown>> & { readonly changes: string | null };
   /** The folder that holds `mailbox` and `traces`. */
   readonly exchange: string;
   readonly peers?: readonly string[];
@@ -53,13 +61,18 @@ export interface Launch {
 export const ownAddresses = (): string[] =>
   Object.values(networkInterfaces()).flatMap((each = []) => each.map(({ address }) => address));
 
-function stopIn(event: WardenEvent, program: string): Stop | null {
+function stopIn(event: WardenEvent, program: string, { isAlone }: Guard): Stop | null {
   const blocked = (cause: string): Stop => ({ kind: 'blocked', cause });
   if (event.event === 'ended') return { kind: 'ended', code: event.code };
   if (event.event === 'unentered')
     return blocked(`warpsight cannot enter the script's Python, because of ${event.obstacle}`);
   if (event.event === 'delegated')
     return blocked(`${event.program} would start the script outside the guard; have it start warpsight instead`);
+  const nodes = event.event === 'launcher' && isAlone ? launchedNodes(event.command, process.env).count : 1;
+  if (nodes > 1)
+    return blocked(
+      `the command starts a job of ${nodes} nodes; run warpsight on each, with --nodes ${nodes} and one shared --out`,
+    );
   if (event.event !== 'failed') return null;
   if (event.stage === 'guard') return blocked(`the guard failed: ${event.cause}`);
   const hint = program.endsWith('.py') ? `; put the interpreter first, as in python ${program}` : '';
@@ -82,7 +95,7 @@ async function tailOf(path: string): Promise<string> {
 export async function startGuarded(
   guard: Guard,
   { command, plan, exchange, peers = [], shared }: Launch,
-): Promise<Running & { shared(): SharedGuard | null }> {
+): Promise<GuardedRun> {
   const own = await mkdtemp(join(guard.scratch, 'r'));
   const log = join(own, 'log');
   // All of a node's tasks see the same folders, since only the first one's are let into the view.
@@ -106,7 +119,7 @@ export async function startGuarded(
   });
   const refusals = () => warden.events.flatMap((each) => (each.event === 'refused' ? [refusalSchema.parse(each)] : []));
   return {
-    stop: async () => warden.events.map((event) => stopIn(event, command[0]!)).find(Boolean) ?? null,
+    stop: async () => warden.events.map((event) => stopIn(event, command[0]!, guard)).find(Boolean) ?? null,
     unreached: () => refusals().findLast(({ reason }) => reason === 'network')?.what,
     shared() {
       const ready = warden.events.find((each) => each.event === 'ready');
