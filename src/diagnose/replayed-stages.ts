@@ -4,17 +4,16 @@ import { sumBy } from '../core/numbers.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { HostRow, Warning } from '../profile/profile.ts';
 import type { Report } from '../result/report.ts';
-import { type Advice, advise } from './advice/findings.ts';
+import { type Advice, advise, adviseOnKernels } from './advice/findings.ts';
 import type { FixContext } from './advice/fix.ts';
-import { onlyForKernels } from './advice/kernel-savings.ts';
 import type { KernelGroups } from './attribution/groups.ts';
 import type { OpClass } from './attribution/op-classes.ts';
 import { NOT_REPLAYED, stepPath } from './path/step-path.ts';
 import { Replay } from './replay/replay.ts';
 import { sampleSteps } from './replay/sample.ts';
 import { estimateUnprofiled, fitUnprofiled } from './replay/unprofiled.ts';
-import { buildWorkload, gpuUsPerStep } from './replay/workload.ts';
-import { isMostlyStartUp } from './steps/idle.ts';
+import { buildWorkload } from './replay/workload.ts';
+import { triesAlgorithms } from './steps/start-up.ts';
 import type { Timeline } from './steps/timeline.ts';
 import type { Trace } from './steps/trace.ts';
 import { type ProductRow, productTable, tuningNote } from './tables/product-table.ts';
@@ -38,7 +37,7 @@ export interface Replayed {
 }
 
 export const withoutReplay = (...caveats: Warning[]): Replayed => ({
-  advice: { findings: [], combined: null, savingShares: new Map() },
+  advice: { findings: [], heldBack: [], combined: null, savingShares: new Map() },
   likelyUnprofiledUs: null,
   products: [],
   critical: NOT_REPLAYED,
@@ -65,26 +64,26 @@ export function replayAndAdvise(
 ): Replayed {
   const sample = sampleSteps(timeline);
   if (sumBy(sample, ({ events }) => events) > MOST_REPLAYED_EVENTS) return withoutReplay(TOO_LONG);
-  if (!steps.meanUs || isMostlyStartUp(steps)) return withoutReplay();
+  const isCold = timeline.startUp?.isAll ?? false;
+  if (!steps.meanUs || (isCold && triesAlgorithms(trace))) return withoutReplay();
   const workload = buildWorkload(trace, timeline, sample, groups, classOf);
   const computeCapability = sms && Number(sms.architecture.computeCapability);
   const replay = new Replay(workload);
-  const unprofiled = steps.unprofiledUs === null ? null : fitUnprofiled(replay, trace, steps.unprofiledUs);
+  const unprofiled = steps.unprofiledUs === null || isCold ? null : fitUnprofiled(replay, trace, steps.unprofiledUs);
   const isStalled = (steps.stalledUs ?? 0) > MOST_STALLED_SHARE * steps.meanUs;
-  const isUnexplained = isStalled || timeline.lost.inEveryStep;
+  const isUnexplained = isStalled || isCold || timeline.lost.inEveryStep;
   const estimate = unprofiled || isUnexplained ? null : estimateUnprofiled(replay, trace);
   const context = { ...workload, gpu, computeCapability, evidence, replay, unprofiled, estimate };
-  onReplay?.(context);
-  const advice = advise(context, steps.unprofiledUs);
+  if (!isCold) onReplay?.(context);
   const products = productTable(workload);
   return {
-    advice: isUnexplained ? onlyForKernels(advice, gpuUsPerStep(workload.work)) : advice,
+    advice: isUnexplained ? adviseOnKernels(context, isCold) : advise(context, steps.unprofiledUs),
     likelyUnprofiledUs: estimate?.stepUs ?? null,
     products,
-    critical: stepPath(context, timeline, steps.stalledUs),
+    critical: isCold ? NOT_REPLAYED : stepPath(context, timeline, steps.stalledUs),
     caveats: [
       ...(isStalled ? [STALLED] : []),
-      ...replayWarnings(context, steps),
+      ...(isCold ? [] : replayWarnings(context, steps)),
       ...tuningNote(gpu, products, steps.meanUs),
     ],
   };

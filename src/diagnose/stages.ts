@@ -94,6 +94,7 @@ export function diagnoseTimeline(
       ? null
       : servingTable({ trace, timeline, classOf, gpu }, groups.all, { findings: advice.findings, graphs }),
     findings: advice.findings,
+    heldBack: advice.heldBack,
     combined: advice.combined,
     kernels,
     ...model,

@@ -91,8 +91,8 @@ function warningsFor(before: Report, after: Report): Warning[] {
       stragglerOf(before) !== stragglerOf(after) &&
       `The straggler was ${stragglerOf(before)}, and is now ${stragglerOf(after)}.`,
     'no-steps':
-      sides.some(([, { steps }]) => steps.count > 0 && !steps.marked) &&
-      'A profile without step marks counts as one step, so both must hold the same work.',
+      sides.some(([, { steps }]) => steps.count > 0 && !steps.marked && !steps.foundBy) &&
+      'A profile with neither step marks nor a loop counts as one step, so both must hold the same work.',
   };
   return [
     ...applicableWarnings(messages),

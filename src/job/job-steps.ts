@@ -34,6 +34,8 @@ export function jobSteps(ranks: readonly RankSummary[], lateness: Lateness): Pic
       count: each.length,
       meanUs: times.durationUs,
       marked: ranks.every(({ steps }) => steps.marked),
+      foundBy: ranks[0]!.steps.foundBy,
+      startUp: ranks.find(({ steps }) => steps.startUp)?.steps.startUp ?? null,
       unprofiledUs: across(({ steps }) => steps.unprofiledUs, largest),
       likelyUnprofiledUs: null,
       mean: times,

@@ -124,6 +124,7 @@ export class JobBuilder {
       steps,
       floors,
       ...jobFindings(ranks, worded, { lateness, straggler, steps }),
+      heldBack: [],
       ...tables,
       ...this.model.finish(places),
       warnings: this.warningsFor(ranks, lateness),

@@ -67,6 +67,7 @@ export class ProfileBuilder {
   /** `linkId` is an API call's correlation id, or the id by which kernels name an op. */
   readonly hostEvents = new TableBuilder({ ...HOST_EVENT_COLUMNS, linkId: Float64Array });
   readonly allocations = new TableBuilder(ALLOCATION_COLUMNS);
+  readonly kernelLoads: Profile['kernelLoads'][number][] = [];
   readonly launchConfigs = new Pool<LaunchConfig>();
   readonly collectives = new Pool<Collective>();
   readonly opInputs = new Pool<readonly RecordedInput[]>();
@@ -128,6 +129,7 @@ export class ProfileBuilder {
       gpuEvents,
       hostEvents,
       allocations: this.allocations.finish(),
+      kernelLoads: this.kernelLoads,
       launchConfigs: this.launchConfigs.values,
       collectives: this.collectives.values,
       opInputs: this.opInputs.values,

@@ -180,6 +180,8 @@ export interface Profile {
   /** By the `thread` of a host event. Processes are numbered from 0. */
   readonly processOfThread: readonly number[];
   readonly allocations: Table<typeof ALLOCATION_COLUMNS>;
+  /** When CUDA loaded a module or a kernel, where the profiler records that apart from the call that caused it. */
+  readonly kernelLoads: readonly { readonly startUs: number; readonly endUs: number }[];
   readonly launchConfigs: readonly LaunchConfig[];
   readonly collectives: readonly Collective[];
   readonly opInputs: readonly (readonly RecordedInput[])[];

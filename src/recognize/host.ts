@@ -8,11 +8,20 @@ const API_CALLS = {
   endsCapture: /^(cu|cuda|hip)StreamEndCapture/,
   /** It returns once some of the GPU's work is done. */
   waits: /^(cu|cuda|hip)\w*(Synchronize|Free)(_\w+)?$/,
+  /** So does a copy to the host, and a launch into a full queue. */
+  mayBlock: /^(cu|cuda|hip)\w*(Synchronize|Free|Memcpy|Launch)/,
   waitsForDevice: /^(cudaDevice|cuCtx|hipDevice)Synchronize/,
   frees: /^(cu|cuda|hip)\w*Free(_\w+)?$/,
   isAsynchronous: /^(cu|cuda|hip)\w*Async/,
-  /** A steady step makes few of these calls. */
-  startsUp: /^(cu|cuda|hip)(Free|Malloc|HostAlloc|StreamCreate|Module|Library|Ctx|Init|DeviceGet|FuncGet|GetDevice)/,
+  /** It asks whether some of the GPU's work is done, and returns at once. */
+  polls: /^(cu|cuda|hip)(Event|Stream)Query/,
+  readsTimer: /^(cu|cuda|hip)EventElapsedTime/,
+  allocates: /^(cudaMalloc|hipMalloc|cuMemAlloc|cuMemCreate|(cuda|hip)(HostAlloc|HostMalloc|MallocHost))(_\w+)?$/,
+  /** It gives memory back to the driver. */
+  releases: /^((cuda|hip)Free|cuMem(Free|Unmap|Release))(_\w+)?$/,
+  /** These take long only where they load code or create a context. */
+  startsUp:
+    /^(cu|cuda|hip)(StreamCreate|Module(Load|Get)|Library|(DevicePrimary)?Ctx(Create|Retain)|Init|DeviceGet|Func[GS]et|GetDevice|Occupancy)/,
 };
 
 const PYTORCH = {
@@ -46,6 +55,11 @@ const PYTORCH = {
   addsAtomically:
     /^aten::((index_add|index_reduce|scatter_add|scatter_reduce)_?|(upsample_(bi|tri)?(linear|cubic)\dd|grid_sampler_\dd|(reflection|replication)_pad\dd)_backward)$/,
   compiledRegion: /^(Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph)/,
+  compiles: /\(dynamo_timed\)$|^_compile\.compile_inner|^entire_frame_compile/,
+  /** cuDNN and MIOpen choose or build a kernel the first time that they see a shape. */
+  plans:
+    /^aten::((cudnn|miopen)_convolution\w*|convolution_backward|_cudnn_attention_\w+|_scaled_dot_product_cudnn_attention\w*)$/,
+  cudnnAttention: /^aten::\w*cudnn_attention/,
   loadsBatch: /^enumerate\(DataLoader\)#/,
   convolutionBackward: /^aten::convolution_backward$/,
   cudnnConvolutionBackward: /^aten::cudnn_convolution_backward$/,

@@ -86,6 +86,9 @@ export function serverStepOf(name: string): ServerStep | null {
   return sglang && sglangStep(sglang[1]!, sglang[2]!);
 }
 
+/** Whether it marks the work of a draft model, which is one phase of a step. */
+export const isDraftMark = (name: string): boolean => /^step\[\w*DRAFT/.test(name);
+
 /** The tokens that a graph was captured for, from the range that a server puts around the capture. */
 export function capturedTokensOf(name: string): number | null {
   const tokens = CAPTURE.exec(name)?.[1];

@@ -222,6 +222,22 @@ export const stepTimesSchema = z.object({
   idleUs: z.number(),
 });
 
+const startUpSchema = z
+  .object({
+    steps: z.number(),
+    durationUs: z.number().describe('Of those steps together.'),
+    isAll: z.boolean().describe('Whether no step is steady. If one is, the figures leave these steps out.'),
+    parts: z
+      .array(
+        z.object({
+          cause: z.enum(['loading kernels', 'planning', 'first allocations', 'compiling', 'other']),
+          us: z.number(),
+        }),
+      )
+      .describe('Why the GPU waits longer in them than in a steady step.'),
+  })
+  .describe('Steps in which the program does something for the first time.');
+
 const jobSchema = z
   .object({
     ranks: z.array(
@@ -265,9 +281,14 @@ export const reportSchema = z
     worldSize: figure(),
     job: jobSchema.nullable(),
     steps: z.object({
-      count: z.number().describe('A profile with no step marks is one step.'),
+      count: z.number().describe('Steady steps. A profile with neither marks nor a loop is one step.'),
       meanUs: figure(),
       marked: z.boolean(),
+      foundBy: z
+        .enum(['optimizer', 'tokens', 'repetition'])
+        .nullable()
+        .describe('With no marks: what shows the turns of the loop.'),
+      startUp: startUpSchema.nullable(),
       unprofiledUs: figure('A step without the profiler, from --step-time or from `warpsight record`.'),
       likelyUnprofiledUs: figure('With no such time: an estimate of it, where the profiler lengthens the step.'),
       mean: stepTimesSchema.nullable(),
@@ -297,6 +318,11 @@ export const reportSchema = z
     graphs: graphsSchema.nullable(),
     serving: servingSchema.nullable(),
     findings: z.array(findingSchema).describe('Largest expected step saving first.'),
+    heldBack: z
+      .array(findingSchema)
+      .describe(
+        'Changes that free the GPU but add work for the host, and so would slow this step. They are not advised alone.',
+      ),
     combined: savingsSchema.nullable().describe('All findings made together, with nothing counted twice.'),
     kernels: z.array(kernelSchema).describe('Every kernel launch is in exactly one row. The costliest first.'),
     modules: z.array(moduleSchema).describe('A tree, each row before those inside it.'),

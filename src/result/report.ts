@@ -17,6 +17,7 @@ export type Memory = z.output<typeof model.memorySchema>;
 export type MemoryPart = Memory['atPeak'][number]['name'];
 export type CriticalPath = z.output<typeof path.criticalPathSchema>;
 export type PathPart = z.output<typeof path.pathPartSchema>;
+export type StartUp = NonNullable<Report['steps']['startUp']>;
 export type Collective = Report['collectives'][number];
 export type CollectiveLabel = z.output<typeof job.collectiveLabelSchema>;
 export type Graphs = NonNullable<Report['graphs']>;
@@ -33,6 +34,7 @@ export type ReportBody = Pick<
   | 'graphs'
   | 'serving'
   | 'findings'
+  | 'heldBack'
   | 'combined'
   | 'kernels'
   | 'products'

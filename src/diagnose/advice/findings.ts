@@ -14,6 +14,8 @@ import { type Proposal, proposalOf } from './proposal.ts';
 
 export interface Advice {
   readonly findings: Finding[];
+  /** Changes that free the GPU, but slow the step as long as the host is its limit. */
+  readonly heldBack: Finding[];
   readonly combined: Savings | null;
   /** The share of each kernel's time that its best single change removes. */
   readonly savingShares: ReadonlyMap<KernelGroup, number>;
@@ -67,42 +69,87 @@ function bestSavingShares(context: FixContext, changes: readonly Change[]): Map<
   return shares;
 }
 
-export function advise(context: FixContext, unprofiledStepUs: number | null): Advice {
-  const pricing = new Pricing(context);
-  const isWorthwhile = (priced: Priced): boolean =>
-    priced.change
-      ? stepSavingOf(priced) >= WORTHWHILE.step * (unprofiledStepUs ?? context.stepUs) ||
-        gpuSavingOf(priced) >= WORTHWHILE.gpu * pricing.baseline.gpuUs
-      : gpuUsPerStep(priced.proposal.touched) >= WORTHWHILE.unpriced * gpuUsPerStep(context.work);
-  const proposed = FIXES.flatMap((fix): Priced[] => {
+function pricedProposals(context: FixContext, pricing: Pricing): Priced[] {
+  return FIXES.flatMap((fix): Priced[] => {
     const proposal = proposalOf(fix, context);
     if (!proposal) return [];
     const { change } = proposal;
     return [{ fix: fix.id, proposal, change, savings: change ? pricing.savings(change, proposal) : UNKNOWN_SAVINGS }];
   });
-  const partners = partnersOf(proposed.filter(isCombinable), pricing, unprofiledStepUs ?? context.stepUs);
-  const needed = new Set([...partners.values()].map(({ fix }) => fix));
-  const ranked = proposed
-    .filter((priced) => isWorthwhile(priced) || needed.has(priced.fix))
-    .sort((a, b) => stepSavingOf(b) - stepSavingOf(a) || gpuSavingOf(b) - gpuSavingOf(a));
+}
 
-  const combinable = ranked.filter(isCombinable);
+function mattersToGpu(priced: Priced, { work }: FixContext): boolean {
+  return priced.change
+    ? gpuSavingOf(priced) >= WORTHWHILE.gpu * gpuUsPerStep(work)
+    : gpuUsPerStep(priced.proposal.touched) >= WORTHWHILE.unpriced * gpuUsPerStep(work);
+}
+
+function findingOf({ fix, proposal, change, savings }: Priced, context: FixContext): Finding {
+  return {
+    fix,
+    title: proposal.title,
+    ...savings,
+    perSample: proposal.perSample,
+    ...(change && proposal.perSample && { workScale: change.workScale }),
+    ...proposal.words,
+    ...whatItTouches(proposal, context),
+    cappedBy: null,
+    paysWith: null,
+    likelyUnprofiledSavingUs: null,
+    overlaps: [],
+  };
+}
+
+/**
+ * Where kernels are missing, queued work waits for something unseen or the program is only starting, no replay of the
+ * step can be trusted. What a change wins on the recorded kernels still holds. At start-up, copies load the weights.
+ */
+export function adviseOnKernels(context: FixContext, isStartUp: boolean): Advice {
+  const isOfCopies = ({ proposal }: Priced): boolean => proposal.touched.every(({ kind }) => kind === 'copy');
+  const ranked = pricedProposals(context, new Pricing(context))
+    .filter((priced) => mattersToGpu(priced, context) || priced.proposal.freesMemory)
+    .filter((priced) => !priced.proposal.perSample && !(isStartUp && isOfCopies(priced)))
+    .sort((a, b) => gpuSavingOf(b) - gpuSavingOf(a));
+  return {
+    findings: ranked.map((priced) => ({
+      ...findingOf(priced, context),
+      stepSavingUs: null,
+      unprofiledStepSavingUs: null,
+    })),
+    heldBack: [],
+    combined: null,
+    savingShares: bestSavingShares(
+      context,
+      ranked.filter(isCombinable).map(({ change }) => change),
+    ),
+  };
+}
+
+export function advise(context: FixContext, unprofiledStepUs: number | null): Advice {
+  const pricing = new Pricing(context);
+  const stepUs = unprofiledStepUs ?? context.stepUs;
+  const proposed = pricedProposals(context, pricing);
+  const partners = partnersOf(proposed.filter(isCombinable), pricing, stepUs);
+  const needed = new Set([...partners.values()].map(({ fix }) => fix));
+  const isWorthwhile = (priced: Priced): boolean =>
+    stepSavingOf(priced) >= WORTHWHILE.step * stepUs ||
+    mattersToGpu(priced, context) ||
+    priced.proposal.freesMemory ||
+    needed.has(priced.fix);
+  const ranked = proposed
+    .filter(isWorthwhile)
+    .sort((a, b) => stepSavingOf(b) - stepSavingOf(a) || gpuSavingOf(b) - gpuSavingOf(a));
+  const loses = (priced: Priced): boolean => priced.change !== null && stepSavingOf(priced) < 0;
+
+  const winning = ranked.filter((priced) => !loses(priced));
+  const combinable = winning.filter(isCombinable);
   const pairs = combinable.flatMap((a, index) =>
     combinable.slice(index + 1).flatMap((b) => (pricing.overlap(a, b) ? [[a.fix, b.fix]] : [])),
   );
-  const changes = combinable.map(({ change }) => change);
-  const weightOf = (priced: Priced): number => Math.max(1, stepSavingOf(priced));
-  const meanSpread = (field: keyof Spreads): number =>
-    sumBy(combinable, (priced) => (priced.proposal[field] ?? 0.1) * weightOf(priced)) / sumBy(combinable, weightOf);
-  return {
-    findings: ranked.map(({ fix, proposal, change, savings }) => ({
-      fix,
-      title: proposal.title,
-      ...savings,
-      perSample: proposal.perSample,
-      ...(change && proposal.perSample && { workScale: change.workScale }),
-      ...proposal.words,
-      ...whatItTouches(proposal, context),
+  const described = (priced: Priced): Finding => {
+    const { fix, proposal, change, savings } = priced;
+    return {
+      ...findingOf(priced, context),
       cappedBy: change && pricing.cappedBy(change, savings),
       paysWith: partners.get(fix) ?? null,
       likelyUnprofiledSavingUs:
@@ -111,15 +158,25 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
         .filter((pair) => pair.includes(fix))
         .flat()
         .filter((other) => other !== fix),
-    })),
+    };
+  };
+  const weightOf = (priced: Priced): number => Math.max(1, stepSavingOf(priced));
+  const meanSpread = (field: keyof Spreads): number =>
+    sumBy(combinable, (priced) => (priced.proposal[field] ?? 0.1) * weightOf(priced)) / sumBy(combinable, weightOf);
+  return {
+    findings: winning.map(described),
+    heldBack: ranked.filter((priced) => loses(priced) && mattersToGpu(priced, context)).map(described),
     combined:
-      changes.length > 1
-        ? pricing.savings(Change.combining(changes), {
+      combinable.length > 1
+        ? pricing.savings(Change.combining(combinable.map(({ change }) => change)), {
             newTimeSpread: meanSpread('newTimeSpread'),
             savingSpread: meanSpread('savingSpread'),
             hostSpread: meanSpread('hostSpread'),
           })
         : null,
-    savingShares: bestSavingShares(context, changes),
+    savingShares: bestSavingShares(
+      context,
+      ranked.filter(isCombinable).map(({ change }) => change),
+    ),
   };
 }

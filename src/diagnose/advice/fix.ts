@@ -57,6 +57,8 @@ export interface Fix<Facts extends Found = Found> {
   readonly perSample?: boolean;
   /** Set where the step does less arithmetic for the same result, which a comparison must not take for other work. */
   readonly removesWork?: boolean;
+  /** Set where the change is worth making for its memory, whatever time it wins. */
+  readonly freesMemory?: boolean;
   detect(context: FixContext): Facts | null;
   /** Null where pricing needs the card's peaks, and they are not known. */
   change(facts: Facts, context: FixContext): Change | null;
@@ -68,6 +70,30 @@ export interface Fix<Facts extends Found = Found> {
   recipes(facts: Facts, context: FixContext): Partial<Record<Audience, Recipe | null>>;
   /** Whether the second report shows the change. Null, or left out, where only the times of its ops can tell. */
   wasMade?(before: Report, after: Report): boolean | null;
+}
+
+/** One of several faults that go by one fix's name. */
+export type Cure<Facts extends Found = Found> = Pick<
+  Fix<Facts>,
+  'detect' | 'change' | 'spreads' | 'action' | 'word' | 'recipes'
+>;
+
+/** Acts as the first of the cures whose fault is found. */
+export function firstCureOf(cures: readonly Cure[]): Cure<Found & { readonly cure: Cure }> {
+  return {
+    detect(context) {
+      for (const cure of cures) {
+        const facts = cure.detect(context);
+        if (facts) return { ...facts, cure };
+      }
+      return null;
+    },
+    change: (facts, context) => facts.cure.change(facts, context),
+    spreads: (facts, context) => facts.cure.spreads(facts, context),
+    action: (facts, context) => facts.cure.action?.(facts, context) ?? null,
+    word: (facts, context) => facts.cure.word(facts, context),
+    recipes: (facts, context) => facts.cure.recipes(facts, context),
+  };
 }
 
 /** The host's time to call one fused kernel, under the profiler. */

@@ -8,6 +8,7 @@ export interface Proposal extends Found, Spreads {
   readonly title: string;
   readonly words: Pick<Finding, 'evidence' | 'code' | 'action' | 'catch'>;
   readonly perSample: boolean;
+  readonly freesMemory: boolean;
   /** Null where the change cannot be priced. */
   readonly change: Change | null;
 }
@@ -37,6 +38,7 @@ export function proposalOf(fix: Fix, context: FixContext): Proposal | null {
     title: recipe.title ?? title,
     words: { evidence, code: [...recipe.code], action, catch: recipe.catch },
     perSample: fix.perSample ?? false,
+    freesMemory: fix.freesMemory ?? false,
     change: fix.change(facts, context),
   };
 }

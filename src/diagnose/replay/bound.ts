@@ -9,6 +9,9 @@ import type { Workload } from './workload.ts';
 /** No estimate is surer than this share of itself. */
 const LEAST_SPREAD = 0.02;
 
+/** No timing shows a change of under this share of a step. */
+const UNSEEN_SHARE = 0.01;
+
 export class StepBound {
   private readonly streamsUs = new Map<number, number>();
 
@@ -34,7 +37,12 @@ export class StepBound {
   /** Holds a saving of a step of `stepUs` to what is possible. Its high end may count on faster new kernels. */
   held(saving: Range, stepUs: number, change: Change, newTimeSpread: number): Range {
     const mostUs = (newTimeScale: number): number => Math.max(0, stepUs - this.leastStepUs(change, newTimeScale));
-    return heldTo(saving, mostUs(1), mostUs(1 - newTimeSpread));
+    // A loss that no timing could show is none, and a saving of nothing is no surer than any other.
+    const expected = saving.expected > -UNSEEN_SHARE * stepUs ? Math.max(0, saving.expected) : saving.expected;
+    const marginUs = (UNSEEN_SHARE * stepUs) / 4;
+    const widened = { ...saving, expected, high: Math.max(saving.high, expected + marginUs) };
+    const held = heldTo(widened, mostUs(1), mostUs(1 - newTimeSpread));
+    return { ...held, low: Math.min(held.low, held.expected - marginUs) };
   }
 }
 

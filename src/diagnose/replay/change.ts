@@ -4,6 +4,8 @@ import { type GpuWork, gpuUsOf, type HostCall, type Span } from './workload.ts';
 /** Host time that shrinks, or grows, evenly to a share of itself. */
 export interface HostCut extends Span {
   readonly keptShare: number;
+  /** Set where it also applies to allocating and planning, which other cuts leave as they are. */
+  readonly reachesDriver?: true;
 }
 
 export class Change {
@@ -50,6 +52,12 @@ export class Change {
   /** Makes the host's time in a span a share of what it was, which may be more than 1. */
   scaleHost({ startUs, endUs }: Span, keptShare: number): this {
     if (endUs > startUs) this.hostCuts.push({ startUs, endUs, keptShare });
+    return this;
+  }
+
+  /** Removes a span in which the host allocates, frees or plans. */
+  dropDriverWork({ startUs, endUs }: Span): this {
+    this.hostCuts.push({ startUs, endUs, keptShare: 0, reachesDriver: true });
     return this;
   }
 

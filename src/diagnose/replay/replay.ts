@@ -4,6 +4,7 @@
 import { getOrCreate } from '../../core/collections.ts';
 import { Change, type HostCut } from './change.ts';
 import { type HostNode, inferDependencies } from './dependencies.ts';
+import { driverSpans } from './driver-spans.ts';
 import { HostClock } from './host-clock.ts';
 import { quietSpans } from './quiet-spans.ts';
 import { warmUpStalls } from './stalls.ts';
@@ -68,16 +69,21 @@ export class Replay {
   /** Many stages ask for the same replay without a change. */
   private readonly unchanged = new Map<string, Replayed>();
   private readonly stallCuts: readonly HostCut[];
-  private readonly quiet: readonly Span[];
+  private readonly unscaled: { readonly quiet: readonly Span[]; readonly driver: readonly Span[] };
   private readonly recordedDurationsUs: Float64Array;
 
   constructor(private readonly workload: Workload) {
     this.recordedDurationsUs = new Float64Array(workload.work.map(({ durationUs }) => durationUs));
     this.nodes = inferDependencies(workload);
     this.stallsUs = warmUpStalls(this.nodes, workload);
-    this.stallCuts = [...this.stallsUs].map(([{ startUs }, us]) => ({ startUs, endUs: startUs + us, keptShare: 0 }));
+    this.stallCuts = [...this.stallsUs].map(([{ startUs }, us]) => ({
+      startUs,
+      endUs: startUs + us,
+      keptShare: 0,
+      reachesDriver: true,
+    }));
     this.closingWaits = closingWaitsOf(workload);
-    this.quiet = quietSpans(workload);
+    this.unscaled = { quiet: quietSpans(workload), driver: driverSpans(workload) };
     const busyUs = this.run().hostUs - this.run(undefined, { hostScale: 0 }).hostUs;
     this.hostUsPerLaunch = busyUs / countPerStep(workload.calls.filter(({ launched }) => launched.length > 0)) || 0;
   }
@@ -98,7 +104,7 @@ export class Replay {
     const { newTimeScale = 1, hostScale = 1, newHostScale = 1, runsAhead = false } = options;
     const { steps, work } = this.workload;
     const cuts = change.hostCuts.map((cut) => ({ ...cut, keptShare: cut.keptShare * newHostScale }));
-    const host = new HostClock([...cuts, ...this.stallCuts], steps[0]!.hostStartUs, hostScale, this.quiet);
+    const host = new HostClock([...cuts, ...this.stallCuts], steps[0]!.hostStartUs, hostScale, this.unscaled);
     if (options.logsHost) host.log = [];
     const tally = new StepTally(steps, host, leadUs);
     const endsUs = new Float64Array(work.length);
@@ -144,7 +150,7 @@ export class Replay {
       host.nowUs =
         change.unblocked.has(call) || (runsAhead && this.closingWaits.has(call))
           ? host.nowUs + ENQUEUE_US
-          : Math.max(host.nowUs, doneUs + tailUs * hostScale);
+          : Math.max(host.nowUs, doneUs + tailUs * (call.tags.has('frees') ? 1 : hostScale));
     }
     tally.moveTo(steps.length);
     const { workScale } = change;

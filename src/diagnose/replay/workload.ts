@@ -1,4 +1,5 @@
 // A sample of the steps as objects, which is what the fixes search and the replay runs.
+
 import { getOrCreate } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { OpCall, OpCost } from '../../model/ops/op.ts';
@@ -13,6 +14,7 @@ import { lastIndexAtOrBefore, launchTimeUs } from '../steps/launch-time.ts';
 import { markAt } from '../steps/marks.ts';
 import type { Step, Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
+import { indirectWaits } from './indirect-waits.ts';
 import type { SampledStep } from './sample.ts';
 
 export interface Span {
@@ -261,6 +263,10 @@ export function buildWorkload(
     const step = markAt(steps, hostEvents.startUs[row]!);
     if (step !== NONE && hostEvents.kind[row] === HostEventKind.apiCall && launchingThreads.has(hostEvents.thread[row]))
       callAt(row, step);
+  }
+  for (const { row, ...span } of indirectWaits(trace, launchingThreads, work)) {
+    const step = markAt(steps, span.startUs);
+    if (step !== NONE) calls.set(row, { ...callAt(row, step), ...span });
   }
   return {
     trace,

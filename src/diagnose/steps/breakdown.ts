@@ -3,6 +3,8 @@ import type { StepTimes } from '../../result/report.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trace } from './trace.ts';
 
+type Cut = Pick<Timeline, 'rows' | 'steps' | 'durationUs'>;
+
 /** Adds up, for each step, the time in which at least one of the events that it is given runs. They come in order of start. */
 class Coverage {
   readonly usByStep: Float64Array;
@@ -25,7 +27,7 @@ class Coverage {
 }
 
 /** By step: the time with compute, with that or communication, and with any event. */
-function coveredUs(trace: Trace, { rows, steps, durationUs }: Timeline): [Float64Array, Float64Array, Float64Array] {
+function coveredUs(trace: Trace, { rows, steps, durationUs }: Cut): [Float64Array, Float64Array, Float64Array] {
   const [compute, kernels, busy] = [new Coverage(steps), new Coverage(steps), new Coverage(steps)];
   for (const row of rows) {
     const startUs = trace.profile.gpuEvents.startUs[row]!;
@@ -39,7 +41,7 @@ function coveredUs(trace: Trace, { rows, steps, durationUs }: Timeline): [Float6
   return [compute.usByStep, kernels.usByStep, busy.usByStep];
 }
 
-export function stepTimes(trace: Trace, timeline: Timeline): (StepTimes & { name: string })[] {
+export function stepTimes(trace: Trace, timeline: Cut): (StepTimes & { name: string })[] {
   const [compute, kernels, busy] = coveredUs(trace, timeline);
   return timeline.steps.map(({ name, startUs, endUs }, index) => ({
     name,

@@ -1,8 +1,10 @@
 // The host runs ahead of the GPU, so a recording can begin while the GPU is still busy with work from before it.
 // That time belongs to no recorded step, and the GPU is not idle in it, even where its kernels were not recorded.
+
 import { addTo, rankedKeys } from '../../core/collections.ts';
 import type { GpuRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
+import type { Mark } from './marks.ts';
 import type { Trace } from './trace.ts';
 
 /** An idle GPU starts a kernel within microseconds of its launch, and a wait for an idle GPU is as short. */
@@ -42,4 +44,18 @@ export function earlierWorkEndUs(
       freeUs = Math.max(freeUs, trace.hostEndUs(wait));
   }
   return freeUs;
+}
+
+/** A mark's length, less the time in which the host is blocked by earlier work, which ends at `freeUs`. */
+export function hostWorkUs(trace: Trace, { hostStartUs, hostEndUs }: Mark, freeUs: number): number {
+  const { startUs, durationUs } = trace.profile.hostEvents;
+  let [blockedUs, reachedUs] = [0, hostStartUs];
+  for (const call of trace.hostRowsTagged('mayBlock')) {
+    if (startUs[call]! >= freeUs) break;
+    const endUs = Math.min(hostEndUs, trace.hostEndUs(call));
+    if (durationUs[call]! < LONG_WAIT_US || endUs <= reachedUs) continue;
+    blockedUs += Math.max(0, Math.min(endUs, freeUs) - Math.max(reachedUs, startUs[call]!));
+    reachedUs = endUs;
+  }
+  return hostEndUs - hostStartUs - blockedUs;
 }

@@ -3,7 +3,6 @@ import { addTo, rankedKeys } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import { HostEventKind } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
-import { hasHostTag } from '../../recognize/host.ts';
 import { stepMarkOf } from '../../recognize/steps.ts';
 import type { Report } from '../../result/report.ts';
 import { lastIndexAtOrBefore, launchTimeUs } from './launch-time.ts';
@@ -16,7 +15,7 @@ const MOST_LISTED = 3;
 
 interface Gap {
   readonly startUs: number;
-  readonly endUs: number;
+  endUs: number;
   /** Whether the work that ends it had been launched before it began. */
   readonly hadWork: boolean;
   /** The shortest host event that covers most of it. */
@@ -26,11 +25,18 @@ interface Gap {
 function longGaps(trace: Trace, { rows, steps, durationUs }: Timeline): Gap[] {
   const { gpuEvents } = trace.profile;
   const gaps: Gap[] = [];
-  let busyUntilUs = steps[0]!.startUs;
+  let [busyUntilUs, step] = [steps[0]!.startUs, 0];
   const idleUntil = (timeUs: number, launchUs: number): void => {
     const endUs = Math.min(timeUs, steps.at(-1)!.endUs);
-    if (endUs - busyUntilUs > LONG_GAP_US)
-      gaps.push({ startUs: busyUntilUs, endUs, hadWork: launchUs < busyUntilUs - LONG_GAP_US, cover: NONE });
+    // Only the part of a gap that lies in a step counts, since those between may have been left out.
+    for (; endUs - busyUntilUs > LONG_GAP_US && step < steps.length; step++) {
+      const [fromUs, toUs] = [Math.max(busyUntilUs, steps[step]!.startUs), Math.min(endUs, steps[step]!.endUs)];
+      const last = gaps.at(-1);
+      if (toUs > fromUs && fromUs > busyUntilUs && last?.endUs === fromUs) last.endUs = toUs;
+      else if (toUs > fromUs)
+        gaps.push({ startUs: fromUs, endUs: toUs, hadWork: launchUs < busyUntilUs - LONG_GAP_US, cover: NONE });
+      if (steps[step]!.endUs >= endUs) break;
+    }
   };
   for (const row of rows) {
     idleUntil(gpuEvents.startUs[row]!, launchTimeUs(trace, row));
@@ -84,9 +90,3 @@ export function explainIdle(
     stalledUs: sumBy(all, ({ hadWork, startUs, endUs }) => (hadWork ? endUs - startUs : 0)) / timeline.steps.length,
   };
 }
-
-/** Whether so much of the profile is one-off start-up that it says nothing about a steady step. */
-export const isMostlyStartUp = ({ idleUsByHostActivity, meanUs, count }: Report['steps']): boolean =>
-  count === 1 &&
-  sumBy(idleUsByHostActivity, ({ activity, perStepUs }) => (hasHostTag(activity, 'startsUp') ? perStepUs : 0)) >
-    0.5 * meanUs!;

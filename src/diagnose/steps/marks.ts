@@ -1,9 +1,11 @@
 // Finds the ranges that mark steps.
+
 import { groupBy, maxBy } from '../../core/collections.ts';
 import { InputError } from '../../core/input-error.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { GpuRow, HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
+import { isDraftMark } from '../../recognize/server-steps.ts';
 import { PROFILER_STEP_FAMILY, type StepMark, stepMarkOf } from '../../recognize/steps.ts';
 import { withoutDummyBatches } from './dummy-batches.ts';
 import { lastIndexAtOrBefore, launchTimeUs } from './launch-time.ts';
@@ -53,13 +55,19 @@ function marksOf(trace: Trace, ranges: readonly HostRow[]): Mark[] {
   return marks;
 }
 
+/** In speculative decoding a turn has several marks. The model's own is the step, and takes in the drafts after it. */
+function withoutDrafts(trace: Trace, ranges: HostRow[]): HostRow[] {
+  const own = ranges.filter((row) => !isDraftMark(trace.hostName(row)));
+  return own.length < ranges.length && own.some((row) => stepMarkOf(trace.hostName(row))!.label) ? own : ranges;
+}
+
 /** Each family of ranges that may mark steps, the likeliest first. */
 function candidateRanges(trace: Trace): HostRow[][] {
   const { stepNumber, startUs } = trace.profile.hostEvents;
   const numbered: HostRow[] = [];
   for (let row = 0; row < stepNumber.length; row++) if (stepNumber[row] !== NONE) numbered.push(row);
   const named = groupBy(
-    trace.hostRowsNamed({ test: (name) => stepMarkOf(name) !== null }),
+    withoutDrafts(trace, trace.hostRowsNamed({ test: (name) => stepMarkOf(name) !== null })),
     (row) => stepMarkOf(trace.hostName(row))!.family,
   );
   if (numbered.length > 0)

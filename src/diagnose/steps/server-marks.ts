@@ -2,7 +2,7 @@
 import { getOrCreate } from '../../core/collections.ts';
 import type { HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
-import { type ServerStep, serverStepOf } from '../../recognize/server-steps.ts';
+import { isDraftMark, type ServerStep, serverStepOf } from '../../recognize/server-steps.ts';
 import type { Trace } from './trace.ts';
 
 export interface ServerMark {
@@ -17,7 +17,9 @@ export function serverStepFinder(trace: Trace): (row: HostRow) => ServerMark | n
   return (row) => {
     let [mark, step]: [HostRow, ServerStep | null] = [NONE, null];
     for (; row !== NONE; row = parent[row]!) {
-      const named = getOrCreate(steps, name[row]!, () => serverStepOf(trace.hostName(row)));
+      const named = getOrCreate(steps, name[row]!, () =>
+        isDraftMark(trace.hostName(row)) ? null : serverStepOf(trace.hostName(row)),
+      );
       if (!named) continue;
       mark = row;
       if (!step?.lengths) step = named;

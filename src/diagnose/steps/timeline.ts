@@ -1,15 +1,20 @@
 // Cuts one GPU's events into steps. Work belongs to the step that launched it, however much later it ran.
+
 import { addTo, rankedKeys } from '../../core/collections.ts';
+import { sumBy } from '../../core/numbers.ts';
 import type { GpuRow, Profile } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
+import type { StartUp } from '../../result/report.ts';
 import { classifySteps, type StepClass } from './classes.ts';
 import { type Durations, plausibleDurations } from './durations.ts';
-import { earlierWorkEndUs } from './earlier-work.ts';
+import { earlierWorkEndUs, hostWorkUs } from './earlier-work.ts';
 import { launchTimeUs } from './launch-time.ts';
+import { findLoop, type Loop } from './loop.ts';
 import { lostLaunches } from './lost-launches.ts';
 import { lostNodes } from './lost-nodes.ts';
 import { type Mark, markAt, stepMarks, type TimeOf, timeOfEvents } from './marks.ts';
 import { beginsLate, endsEarly, type Turn } from './partial-steps.ts';
+import { findStartUp } from './start-up.ts';
 import type { Trace } from './trace.ts';
 
 export interface Step extends Mark {
@@ -24,8 +29,13 @@ export interface Timeline extends Durations {
   readonly rows: readonly GpuRow[];
   readonly steps: readonly Step[];
   readonly classes: readonly StepClass[];
-  /** Whether the profile marks its steps. If not, it is one step. */
+  /** Whether the profile marks its steps. If not, they are the turns of its loop, or it is one step. */
   readonly marked: boolean;
+  readonly foundBy: Loop['foundBy'] | null;
+  /** Steps of start-up are not among `steps`, unless all are such. */
+  readonly startUp: StartUp | null;
+  /** The GPU's time in those that are left out. */
+  readonly startUpWorkUs: number;
   /** By GPU row, for every device: an index into `steps`, or NONE. */
   readonly stepOfRow: Int32Array;
   /** The name of a last step that the recording's end cut off. It is not among `steps`. */
@@ -38,6 +48,8 @@ export interface Timeline extends Durations {
 
 /** A step that lacks fewer of its launches than this still shows where its time goes. */
 const NOTABLE_LOSS = 0.01;
+
+const CAUGHT_UP_SHARE = 0.05;
 
 /** Device ids, the busiest first. */
 export function devicesByWork({ gpuEvents }: Profile): number[] {
@@ -98,9 +110,13 @@ function stepsOf(trace: Trace, rows: readonly GpuRow[], durationUs: Float64Array
     const followsStep =
       previous !== undefined && Math.max(previous.hostEndUs, mark.label ? previous.endUs : -Infinity) >= hostStartUs;
     const freeUs = followsStep ? -Infinity : earlierWorkEndUs(trace, durationUs, { own, outside, hostStartUs });
-    const startUs = Math.max(hostStartUs, previous?.endUs ?? -Infinity, freeUs);
-    let endUs = Math.max(startUs, hostEndUs);
+    const earliestUs = Math.max(hostStartUs, previous?.endUs ?? -Infinity);
+    let endUs = Math.max(earliestUs, freeUs, hostEndUs);
     for (const row of own) endUs = Math.max(endUs, gpuStartUs[row]! + durationUs[row]!);
+    // Where the GPU has caught up with the host by the end, the host was the limit, however late the GPU began.
+    const hasCaughtUp = freeUs > earliestUs && endUs - hostEndUs < CAUGHT_UP_SHARE * (hostEndUs - hostStartUs);
+    const showsEarlierWork = hasCaughtUp && outside.some((row) => gpuStartUs[row]! > earliestUs && gpuStartUs[row]! < freeUs);
+    const startUs = Math.max(earliestUs, hasCaughtUp && !showsEarlierWork ? Math.min(freeUs, endUs - hostWorkUs(trace, mark, freeUs)) : freeUs);
     steps.push({ ...mark, startUs, endUs });
   }
   return steps;
@@ -117,7 +133,9 @@ export function buildTimeline(trace: Trace, device: number, stepName?: string): 
   let marks = stepMarks(trace, rows, timeOf, stepName);
   let owned = rowsOfMarks(trace, rows, timeOf, marks);
   const marked = owned.some((own) => own.length > 0);
-  if (!marked) {
+  const loop = marked ? null : findLoop(trace, rows, timeOf);
+  if (loop) [marks, owned] = [loop.marks, rowsOfMarks(trace, rows, timeOf, loop.marks)];
+  else if (!marked) {
     const recorded = rows.filter((row) => !gpuEvents.launchedEarlier[row]);
     owned = rows.length > 0 ? [recorded.length > 0 ? recorded : rows] : [];
     marks = owned.map((own) => wholeProfileMark(trace, own));
@@ -128,13 +146,21 @@ export function buildTimeline(trace: Trace, device: number, stepName?: string): 
   const damaged = turns.filter(isDamaged);
   const inEveryStep = damaged.length > 0 && damaged.length === turns.length;
   const kept = turns.filter((turn) => (inEveryStep ? turn.own.length > 0 : !isDamaged(turn)));
-  const steps = stepsOf(trace, rows, durations.durationUs, kept);
-  const stepOfRow = new Int32Array(gpuEvents.count).fill(NONE);
-  for (const [index, { own }] of kept.entries()) for (const row of own) stepOfRow[row] = index;
-  const timeline = { device, rows, steps, marked, stepOfRow, ...durations };
+  const cutInto = (some: readonly Turn[]) => {
+    const stepOfRow = new Int32Array(gpuEvents.count).fill(NONE);
+    for (const [index, { own }] of some.entries()) for (const row of own) stepOfRow[row] = index;
+    const cut = { rows, steps: stepsOf(trace, rows, durations.durationUs, some), stepOfRow, ...durations };
+    return { ...cut, classes: classifySteps(trace, cut) };
+  };
+  const whole = cutInto(kept);
+  const { leftOut, startUp } = findStartUp(trace, whole);
   return {
-    ...timeline,
-    classes: classifySteps(trace, timeline),
+    ...(leftOut.size > 0 ? cutInto(kept.filter((_, index) => !leftOut.has(index))) : whole),
+    device,
+    marked,
+    foundBy: loop?.foundBy ?? null,
+    startUp,
+    startUpWorkUs: sumBy(leftOut, (index) => sumBy(kept[index]!.own, (row) => durations.durationUs[row]!)),
     cutOff,
     begunEarlier,
     lost: { launches: damaged.reduce((count, { lost }) => count + lost, 0), steps: damaged.length, inEveryStep },

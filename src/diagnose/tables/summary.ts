@@ -41,6 +41,8 @@ export function summarizeSteps(
     count,
     meanUs: mean?.durationUs ?? null,
     marked: timeline.marked,
+    foundBy: timeline.foundBy,
+    startUp: timeline.startUp,
     mean,
     each,
     classes: timeline.classes

@@ -7,7 +7,7 @@ import { NONE } from '../../profile/table.ts';
 import type { Report } from '../../result/report.ts';
 import { applicableWarnings } from '../../result/warnings.ts';
 import type { FixContext } from '../advice/fix.ts';
-import { isMostlyStartUp } from '../steps/idle.ts';
+import { triesAlgorithms } from '../steps/start-up.ts';
 import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 import { signOfAnotherCard } from './wrong-card.ts';
@@ -21,15 +21,15 @@ const RECORDING = {
     gpuEvents:
       'Record with activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], without CUPTI counter ranges. ' +
       'Give a schedule repeat=1, or its empty last cycle is exported. No other profiler may be attached.',
-    steps: 'Call prof.step() after each.',
+    steps: 'call prof.step() after each.',
   },
   xla: {
     gpuEvents: 'Check that the work runs on a GPU, that CUPTI can be loaded, and that no other profiler is attached.',
-    steps: 'Wrap each in jax.profiler.StepTraceAnnotation("train", step_num=i), or pass --step-name.',
+    steps: 'wrap each in jax.profiler.StepTraceAnnotation("train", step_num=i), or pass --step-name.',
   },
   nsys: {
     gpuEvents: 'Record with nsys profile --trace=cuda,nvtx.',
-    steps: 'Put an NVTX range named "step" around each, or pass --step-name.',
+    steps: 'put an NVTX range named "step" around each, or pass --step-name.',
   },
 };
 
@@ -39,6 +39,13 @@ function lossMessage({ lost }: Timeline): string {
   return lost.inEveryStep
     ? `${missing}, so what shows as idle time may be work, and no saving of the step is given. ${cure}`
     : `${missing}, so the figures leave out the ${counted(lost.steps, 'step')} with those. ${cure}`;
+}
+
+function coldMessage(trace: Trace, { mean }: Report['steps']): string {
+  const known = triesAlgorithms(trace)
+    ? 'Its kernels include trials of other algorithms, so no change is advised from it.'
+    : `Only the GPU's own ${duration(mean!.durationUs - mean!.idleUs)} hold for a warm run, so savings are of GPU time alone.`;
+  return `This profile is all start-up, and does not show how long a steady step takes. ${known} Run the same code twice before the profiler starts, or five times inside it.`;
 }
 
 export const skewWarnings = (shiftUs: number): Warning[] =>
@@ -70,9 +77,10 @@ export function diagnosisWarnings(
   const others = devices.filter((index) => index !== timeline.device).map(String);
   const sign = device.gpu && signOfAnotherCard(trace, timeline, device.gpu);
   const { lost, rows, durationUs, stepOfRow } = timeline;
-  const outsideUs = sumBy(rows, (row) => (stepOfRow[row] === NONE ? durationUs[row]! : 0));
+  const outsideUs = sumBy(rows, (row) => (stepOfRow[row] === NONE ? durationUs[row]! : 0)) - timeline.startUpWorkUs;
   const outsideShare =
     lost.steps > 0 || timeline.cutOff || timeline.begunEarlier ? 0 : outsideUs / sumBy(rows, (row) => durationUs[row]!);
+  const isCold = timeline.startUp?.isAll ?? false;
   const messages = {
     'wrong-gpu':
       sign &&
@@ -82,10 +90,11 @@ export function diagnosisWarnings(
     'several-gpus':
       others.length > 0 &&
       `Steps and findings are for GPU ${timeline.device}. The profile also has work on ${listed(others)}: pass --device N.`,
-    'start-up':
-      isMostlyStartUp(steps) &&
-      'Most of this profile is CUDA starting up, so no change is advised from it. Run a few steps before recording.',
-    'no-steps': !timeline.marked && `No steps are marked, so the whole profile counts as one. ${advice.steps}`,
+    'start-up': isCold && coldMessage(trace, steps),
+    'no-steps':
+      !timeline.marked &&
+      !timeline.foundBy &&
+      `No steps are marked and no loop shows, so the whole profile counts as one step. If it holds several: ${advice.steps}`,
     'impossible-durations':
       timeline.impossibleDurations > 0 &&
       `${counted(timeline.impossibleDurations, 'kernel')} outlast the next on their stream, a known profiler fault. ` +
@@ -103,7 +112,7 @@ export function diagnosisWarnings(
     'profiler-overhead':
       idleShare > NOTABLE_IDLE_SHARE &&
       !lost.inEveryStep &&
-      !isMostlyStartUp(steps) &&
+      !isCold &&
       steps.unprofiledUs === null &&
       `The profiler slows the host, up to twofold${trace.hasFrames ? ' and more with stacks on, as here' : ''}, so it may cause part ` +
         `of the ${percent(idleShare)} of a step in which the GPU waits for it. ${steps.likelyUnprofiledUs ? `Without it a step likely takes about ${duration(steps.likelyUnprofiledUs)}. ` : ''}Time a step without it and pass --step-time to correct the savings.`,

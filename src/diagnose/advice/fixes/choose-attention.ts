@@ -1,8 +1,8 @@
 // Attention that is fused already may still run a slow kernel: one that reads a mask where a flag would do, or one that
-// was written for an older card.
+// was written for an older card. Or the host may spend far longer planning a kernel than the kernel runs.
 
 import { maxBy } from '../../../core/collections.ts';
-import { digits } from '../../../core/format.ts';
+import { digits, duration } from '../../../core/format.ts';
 import { product, sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
 import { type AttentionCall, predictAttentionUs } from '../../../model/attention-time.ts';
@@ -11,7 +11,8 @@ import { isHalf, type Tensor } from '../../../model/ops/tensor.ts';
 import type { Report } from '../../../result/report.ts';
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf, type OpRun, workOf } from '../../replay/workload.ts';
-import { type Fix, type FixContext, type Found, perStep, type Recipe } from '../fix.ts';
+import { type Cure, type Fix, type FixContext, type Found, firstCureOf, perStep, type Recipe } from '../fix.ts';
+import { attentionPlans, type Plan } from '../patterns/attention-plans.ts';
 import { shapesVary } from '../patterns/step-style.ts';
 
 interface Choice {
@@ -21,9 +22,13 @@ interface Choice {
   readonly call: AttentionCall;
 }
 
-interface Facts extends Found {
+interface SlowKernels extends Found {
   readonly choices: readonly Choice[];
   readonly main: Choice;
+}
+
+interface Planning extends Found {
+  readonly plans: readonly Plan[];
 }
 
 // What cuDNN's fast kernels take.
@@ -80,6 +85,9 @@ function attentionIn({ kernels }: Report): { us: number; queries: string | null 
   return { us: sumBy(rows, ({ perStepUs }) => perStepUs ?? 0), queries: rows[0]?.shapes?.split(/[, ]/)[0] ?? null };
 }
 
+const plansAttention = ({ findings }: Report): boolean =>
+  findings.some(({ action }) => action?.kind === 'no-cudnn-attention');
+
 const CAUSAL: Recipe = {
   code: [
     'allowed = mask if mask.dtype == torch.bool else mask == 0  # these two lines once for each mask',
@@ -90,9 +98,37 @@ const CAUSAL: Recipe = {
     "A trace shows the mask's shape and not its values. The lines check it, and if it is not causal they change nothing and win nothing; flex_attention can then skip its empty blocks.",
 };
 
-export const chooseAttention: Fix<Facts> = {
-  id: 'choose-attention',
-  removesWork: true,
+const planning: Cure<Planning> = {
+  detect(context) {
+    const plans = attentionPlans(context);
+    const touched = workOf(context.ops.filter(({ tags }) => tags.has('cudnnAttention')));
+    return plans.length > 0 ? { plans, touched } : null;
+  },
+  change({ plans, touched }) {
+    const change = new Change();
+    for (const plan of plans) change.dropDriverWork(plan);
+    for (const item of touched)
+      if (item.durationUs > SHORTEST_US) change.setTime([item], MOST_OVER_FLASH * item.durationUs);
+    return change;
+  },
+  spreads: () => ({ newTimeSpread: 0.25, savingSpread: 0.1 }),
+  action: () => ({ kind: 'no-cudnn-attention' }),
+  word({ plans, touched }) {
+    const plannedUs = sumBy(plans, ({ op, startUs, endUs }) => op.weight * (endUs - startUs));
+    return {
+      title: "Turn cuDNN's attention off, which plans each new length",
+      evidence: `The host spends ${duration(plannedUs)} a step while cuDNN builds attention kernels for lengths that it has not seen. They then run for ${perStep(touched)}. The other back ends take any length at once.`,
+    };
+  },
+  recipes: () => ({
+    pytorch: {
+      code: ['torch.backends.cuda.enable_cudnn_sdp(False)  # once'],
+      catch: 'Rounding differs slightly. cuDNN keeps its plans, so the saving shrinks once lengths come back.',
+    },
+  }),
+};
+
+const slowKernels: Cure<SlowKernels> = {
   detect(context) {
     const { gpu } = context;
     const all = context.ops.flatMap((op) => choiceFor(op, context) ?? []);
@@ -144,7 +180,14 @@ export const chooseAttention: Fix<Facts> = {
       },
     };
   },
+};
+
+export const chooseAttention: Fix = {
+  id: 'choose-attention',
+  removesWork: true,
+  ...firstCureOf([planning, slowKernels]),
   wasMade(before, after) {
+    if (plansAttention(before)) return !plansAttention(after);
     const [earlier, later] = [attentionIn(before), attentionIn(after)];
     return earlier.queries !== null && earlier.queries === later.queries
       ? earlier.us > WORTHWHILE_RATIO * later.us

@@ -9,9 +9,11 @@ import { fuseElementwise } from './fuse-elementwise.ts';
 import { fuseOptimizer } from './fuse-optimizer.ts';
 import { groupExperts } from './group-experts.ts';
 import { increaseBatch } from './increase-batch.ts';
+import { keepCache } from './keep-cache.ts';
 import { keepOnDevice } from './keep-on-device.ts';
 import { KERNEL_FAULT_FIXES } from './kernel-faults.ts';
 import { mixedPrecision } from './mixed-precision.ts';
+import { noGrad } from './no-grad.ts';
 import { overlapCommunication } from './overlap-communication.ts';
 import { overlapScheduling } from './overlap-scheduling.ts';
 import { padDimension } from './pad-dimension.ts';
@@ -32,6 +34,8 @@ export const FIXES: readonly Fix[] = [
   groupExperts,
   chooseAttention,
   stopRecomputing,
+  noGrad,
+  keepCache,
   useKvCache,
   quantizeWeights,
   overlapScheduling,

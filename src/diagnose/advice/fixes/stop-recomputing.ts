@@ -10,6 +10,7 @@ import { Change } from '../../replay/change.ts';
 import { hostSpanOf, isBackward, type OpRun, type Span, taggedSpans, workOf } from '../../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../../steps/launch-time.ts';
 import { type Fix, type FixContext, type Found, perStep, type Recipe } from '../fix.ts';
+import { keptForBackwardBytes } from '../patterns/activations.ts';
 import { orInTransformers } from '../patterns/step-style.ts';
 
 interface Facts extends Found {
@@ -21,8 +22,6 @@ interface Facts extends Found {
   readonly cardBytes: number;
 }
 
-/** Of all that a transformer's layer writes, autograd keeps about this share. */
-const KEPT_SHARE = 0.6;
 /** The share of the card that may fill: the allocator fragments, and an unrecorded peak holds more than can be seen. */
 const USABLE_SHARE = { recorded: 0.9, unrecorded: 0.7 };
 /** A gradient and Adam's two moments. */
@@ -64,9 +63,6 @@ function growthMeter({ trace }: FixContext): ((span: Span) => number) | null {
   return rows.length > 0 ? ({ startUs, endUs }) => heldAt(endUs) - heldAt(startUs) : null;
 }
 
-const writtenBytes = (ops: readonly OpRun[]): number =>
-  sumBy(ops, ({ cost }) => sumBy(cost?.writes.filter((tensor) => !cost.reads.includes(tensor)) ?? [], storedBytes));
-
 /** What must be in memory besides, going by shapes alone: the layers' weights, and the state of those that are trained. */
 function leastHeldBytes(segments: readonly (readonly OpRun[])[], context: FixContext): number {
   const { trace } = context;
@@ -96,7 +92,7 @@ export const stopRecomputing: Fix<Facts> = {
     if (passes.length === 0 || !cardBytes) return null;
     const growthIn = growthMeter(context);
     const keptBytes = (segment: readonly OpRun[]): number =>
-      Math.max(growthIn?.(hostSpanOf(segment)) ?? 0, 0) || KEPT_SHARE * writtenBytes(segment);
+      Math.max(growthIn?.(hostSpanOf(segment)) ?? 0, 0) || keptForBackwardBytes(segment);
     const largestPass = maxBy(passes, (segments) => sumBy(segments, keptBytes))!;
     const moreBytes = sumBy(largestPass, keptBytes);
     const peakBytes = trace.profile.peakMemoryByDevice.get(trace.device)?.allocatedBytes ?? null;

@@ -19,6 +19,7 @@ export const ARGUMENT_KEYS = {
   correlation: ['correlation', 'correlation_id'],
   device: ['device', 'Device Id'],
   stream: ['stream'],
+  originalStream: ['original_stream'],
   registers: ['registers per thread'],
   sharedBytes: ['shared memory'],
   grid: ['grid'],

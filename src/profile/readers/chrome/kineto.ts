@@ -1,5 +1,6 @@
 // Events of the PyTorch profiler (Kineto), from 1.8 on, for CUDA and ROCm. Reads kernels, copies, memsets, ops,
-// annotations, API calls, Python frames and allocations. Ignores flows, GPU-side annotations and counter ranges.
+// annotations, API calls, Python frames, allocations and the loading of kernels.
+// Ignores flows, GPU-side annotations and counter ranges.
 import { getOrCreate } from '../../../core/collections.ts';
 import type { ProfileBuilder } from '../../builder.ts';
 import { CopyDirection, GpuEventKind, HostEventKind, HostMemory } from '../../profile.ts';
@@ -79,12 +80,14 @@ export class KinetoEvents {
   private readonly copies = new Map<number, ReturnType<typeof copyFacts>>();
   private readonly framesByCallStack = new Map<number, number>();
   private readonly graphNodes: GraphNodes;
+  private readonly overhead: number;
   private lastThread = { process: NONE, thread: NONE, index: NONE };
 
   constructor(private readonly builder: ProfileBuilder) {
     const byId = (kinds: Record<string, number>): Map<number, number> =>
       new Map(Object.entries(kinds).map(([category, kind]) => [builder.strings.intern(category), kind]));
     this.graphNodes = new GraphNodes(builder.nodeLabels);
+    this.overhead = builder.strings.intern('overhead');
     this.gpuKinds = byId(GPU_CATEGORIES);
     this.hostKinds = byId(HOST_CATEGORIES);
   }
@@ -97,6 +100,7 @@ export class KinetoEvents {
     const category = fields.intern(Field.category, this.builder.strings);
     const hostKind = this.hostKinds.get(category);
     const gpuKind = hostKind === undefined ? this.gpuKinds.get(category) : undefined;
+    if (category === this.overhead) this.addOverhead(fields);
     if (hostKind === undefined && gpuKind === undefined) return;
     this.recognised = true;
 
@@ -127,6 +131,13 @@ export class KinetoEvents {
     return fields.has(Field.name) ? fields.intern(Field.name, strings) : strings.intern('(unnamed)');
   }
 
+  private addOverhead(fields: EventFields): void {
+    if (!fields.text(Field.name)?.endsWith('Loading')) return;
+    const startUs = this.startOf(fields);
+    const endUs = startUs + fields.number(Field.duration);
+    if (endUs > startUs) this.builder.kernelLoads.push({ startUs, endUs });
+  }
+
   private addGpuEvent(fields: EventFields, kind: number, startUs: number): void {
     const { gpuEvents, hostEvents, strings } = this.builder;
     const row = gpuEvents.addRow();
@@ -141,6 +152,8 @@ export class KinetoEvents {
     columns.hostRowsBefore[row] = hostEvents.count;
     columns.device[row] = fields.numberOrNull(Field.device) ?? fields.number(Field.process);
     columns.stream[row] = fields.numberOrNull(Field.stream) ?? Number(fields.text(Field.thread)?.replace(/\D/g, ''));
+    // Some exporters draw all of a graph's branches on one lane.
+    if (fields.number(Field.originalStream) >= 0) columns.stream[row] = fields.number(Field.originalStream);
     columns.correlation[row] = fields.number(Field.correlation);
     columns.opId[row] = fields.number(Field.opId);
     columns.bytes[row] = fields.number(Field.bytes);
