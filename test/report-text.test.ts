@@ -14,7 +14,7 @@ test('savings that rest on the host say so', () => {
     }),
   );
   expect(text).toContain('is GPU time; the rest is host time');
-  expect(text).toMatch(/frees 2\.\d+ ms of GPU time, but saves no wall time yet/);
+  expect(text).toMatch(/It frees 2\.\d+ ms of GPU time, but the step is capped by the host/);
 });
 
 test("a helper kernel's rate is its op's, and the occupancy column has a legend", () => {

@@ -16,6 +16,7 @@ const eachSaving = (range: (field: keyof Savings) => Range | null): Savings => (
   gpuSavingUs: range('gpuSavingUs'),
   stepSavingUs: range('stepSavingUs'),
   unprofiledStepSavingUs: range('unprofiledStepSavingUs'),
+  likelyUnprofiledSavingUs: null,
 });
 
 /**
@@ -89,6 +90,7 @@ class JobPricing {
         : null,
       stepSavingUs: isPriced ? rangeOf((end) => ofSlowest('stepSavingUs', end) + levelledUs) : null,
       unprofiledStepSavingUs: isPriced && unprofiledUs !== null ? rangeOf(unprofiled) : null,
+      likelyUnprofiledSavingUs: null,
     };
   }
 
@@ -111,7 +113,6 @@ class JobPricing {
       cappedBy: isCapped ? `rank ${ranks[slowest]!.rank}, which gains less and is then the slowest` : finding.cappedBy,
       // These hold for one rank alone.
       paysWith: null,
-      likelyUnprofiledSavingUs: null,
       overlaps: helpsStraggler ? [...finding.overlaps, STRAGGLER_FIX] : finding.overlaps,
     };
   }

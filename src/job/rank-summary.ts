@@ -18,6 +18,7 @@ const savingsOf = ({ gpuSavingUs, stepSavingUs, unprofiledStepSavingUs }: Saving
   gpuSavingUs,
   stepSavingUs,
   unprofiledStepSavingUs,
+  likelyUnprofiledSavingUs: null,
 });
 
 export function summarizeRank(report: Report, rank: number): RankSummary {

@@ -133,6 +133,5 @@ export function stragglerFinding(
     cappedBy: null,
     action: null,
     paysWith: null,
-    likelyUnprofiledSavingUs: null,
   };
 }

@@ -78,12 +78,14 @@ function briefFinding(report: Report, index: number, withRecipe: boolean): Brief
 }
 
 function briefStep({ steps, floors, hasTimeline }: Report): Brief['step'] {
-  const { count, meanUs, unprofiledUs, mean, classes, modelFlopsUtilization, peakAllocatedBytes } = steps;
+  const { count, meanUs, unprofiledUs, likelyUnprofiledUs, mean, classes, modelFlopsUtilization, peakAllocatedBytes } =
+    steps;
   const { durationUs: _, ...parts } = mean ?? { durationUs: 0 };
   return {
     count,
     meanUs,
     unprofiledUs,
+    likelyUnprofiledUs,
     parts: hasTimeline && 'idleUs' in parts ? parts : null,
     classes: (classes.length > 1 ? classes : [])
       .slice(0, MOST_CLASSES)

@@ -3,7 +3,7 @@ import { duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import { castDoubtOn } from '../core/warnings.ts';
 import type { Finding, Range, Report, Savings } from '../result/report.ts';
-import { shownStepSaving } from '../result/savings.ts';
+import { shownStepSaving, shownStepUs } from '../result/savings.ts';
 import { limitText } from './limit-text.ts';
 import { type Terminal, wrapped } from './terminal.ts';
 
@@ -12,8 +12,6 @@ const FINDINGS_IN_FULL = 3;
 const NEAR_LIMIT_SHARE = 0.5;
 /** A figure this far above its visible parts needs a word. */
 const UNEXPLAINED_RATIO = 1.15;
-/** So do two savings that differ by this share of the step. */
-const NOTABLE_SHARE = 0.05;
 
 const shownSavingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? 0;
 const gpuSavingUs = (savings: Savings): number => savings.gpuSavingUs?.expected ?? 0;
@@ -24,29 +22,15 @@ export function rangeText({ low, expected, high }: Range, per = ' a step'): stri
   return `${duration(expected)}${per} (${from.endsWith(unit) ? from.slice(0, -unit.length) : from} to ${to})`;
 }
 
-/** The share of a step that a change likely saves without the profiler, where that is notably not the share shown. */
-function otherLikelyShare(
-  savings: Savings & Partial<Pick<Finding, 'likelyUnprofiledSavingUs'>>,
-  { likelyUnprofiledUs, meanUs }: Report['steps'],
-): number | null {
-  if (!savings.likelyUnprofiledSavingUs || !likelyUnprofiledUs) return null;
-  const share = savings.likelyUnprofiledSavingUs.expected / likelyUnprofiledUs;
-  return Math.abs(share - shownSavingUs(savings) / meanUs!) > NOTABLE_SHARE ? share : null;
-}
-
-/** Without the profiler, where that is known. */
-export function savingText(
-  savings: Savings & Partial<Pick<Finding, 'perSample' | 'likelyUnprofiledSavingUs'>>,
-  steps: Report['steps'],
-): string {
-  const { meanUs, unprofiledUs } = steps;
-  const [saving, stepUs] = [shownStepSaving(savings), unprofiledUs ?? meanUs];
+/** Without the profiler, where that is known or estimated. */
+export function savingText(savings: Savings & Partial<Pick<Finding, 'perSample'>>, steps: Report['steps']): string {
+  const [saving, stepUs] = [shownStepSaving(savings), shownStepUs(savings, steps)];
+  if (!saving && savings.gpuSavingUs?.expected === 0) return 'saves no GPU time';
   if (!saving && savings.gpuSavingUs) return `saves ${rangeText(savings.gpuSavingUs, '')} of GPU time`;
   if (!saving || !stepUs) return 'saving not known';
   const share = saving.expected / stepUs;
   if (savings.perSample) return `saves ${percent(share)} of the time for each token or sample`;
-  if (share >= 0.001)
-    return `saves ${rangeText(saving)}, ${percent(share)}${otherLikelyShare(savings, steps) === null ? '' : ' when profiled'}`;
+  if (share >= 0.001) return `saves ${rangeText(saving)}, ${percent(share)}`;
   const frees = gpuSavingUs(savings) > 0 ? `frees ${duration(gpuSavingUs(savings))} of GPU time, but ` : '';
   return (
     frees + (share < -0.005 ? `slows the step by ${duration(-saving.expected)} for now` : 'saves no wall time yet')
@@ -57,7 +41,6 @@ export function savingText(
 export function qualifications(finding: Finding, { findings: all, job, steps }: Report): string[] {
   const { paysWith } = finding;
   const partner = 1 + all.findIndex(({ fix }) => fix === paysWith?.fix);
-  const likelyShare = otherLikelyShare(finding, steps);
   const others = finding.overlaps
     .map((fix) => 1 + all.findIndex((other) => other.fix === fix))
     .sort((a, b) => a - b)
@@ -70,12 +53,7 @@ export function qualifications(finding: Finding, { findings: all, job, steps }: 
       : []),
     ...(paysWith && partner > 0
       ? [
-          `Make it together with ${partner}: the two save ${rangeText(paysWith.savingUs)}, ${percent(paysWith.savingUs.expected / (steps.unprofiledUs ?? steps.meanUs!))}.`,
-        ]
-      : []),
-    ...(likelyShare !== null
-      ? [
-          `The profiler slows the host. Without it, this likely ${likelyShare > 0 ? `saves ${percent(likelyShare)} of a step` : 'saves nothing'}.`,
+          `Make it together with ${partner}: the two save ${rangeText(paysWith.savingUs)}, ${percent(paysWith.savingUs.expected / shownStepUs(finding, steps)!)}.`,
         ]
       : []),
     // A job's GPU saving is the average rank's, and its step saving the slowest's.
@@ -119,7 +97,8 @@ export function findingLines(
 
 export function nothingToChange(report: Report): string {
   const { device, floors, steps, kernels, warnings, serving } = report;
-  if (castDoubtOn(warnings, 'advice')) return 'No change was looked for; see the notes.';
+  if (castDoubtOn(warnings, 'advice')) return 'No change is advised; see the notes.';
+  if (report.heldBack.length > 0) return 'No change surely wins while the host is the limit.';
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
     return 'The counters show no fault. Each kernel below has its limit and its next experiment.';
   if (serving?.settings.length)
@@ -141,7 +120,7 @@ export function combinedText({ combined, steps, findings }: Report): string | nu
   const best = maxBy(parts, shownSavingUs);
   const bestAlone = best && shownSavingUs(combined) < 0.95 * shownSavingUs(best) && shownSavingUs(best) > 0;
   return (
-    `Together${parts.length < findings.length ? ', at the same batch size' : ''}, with nothing counted twice: ${savingText(combined, steps)}${parts.some((part) => otherLikelyShare(part, steps) !== null) ? ' when profiled' : ''}.` +
+    `Together${parts.length < findings.length ? ', at the same batch size' : ''}, with nothing counted twice: ${savingText(combined, steps)}.` +
     (exceedsParts && shownSavingUs(combined) > 0
       ? ' That is more than their sum: one change lifts a limit that holds another back.'
       : '') +
@@ -151,9 +130,23 @@ export function combinedText({ combined, steps, findings }: Report): string | nu
   );
 }
 
+/** A sentence for each change that frees the GPU, and is not advised alone. */
+export const heldBackSentences = ({ heldBack, findings, steps }: Report): string[] =>
+  heldBack.flatMap((finding) => {
+    const { title, paysWith } = finding;
+    const share = (us: number): string => percent(us / shownStepUs(finding, steps)!);
+    const partner = 1 + findings.findIndex(({ fix }) => fix === paysWith?.fix);
+    if (shownSavingUs(finding) > 0)
+      return `${title}: this slows the profiled step, but may save ${share(shownSavingUs(finding))} of a real one. Pass --step-time to tell.`;
+    return partner > 0
+      ? `${title} only together with ${partner}: alone it slows the step, and the two save ${share(paysWith!.savingUs.expected)}.`
+      : [];
+  });
+
 export function findingsText(report: Report, showAll: boolean, screen: Terminal): string[] {
   const { findings, combined } = report;
-  if (findings.length === 0) return wrapped(nothingToChange(report), screen, '  ');
+  const heldBack = heldBackSentences(report).flatMap((sentence) => wrapped(sentence, screen, ''));
+  if (findings.length === 0) return [...wrapped(nothingToChange(report), screen, '  '), ...heldBack];
   // A cap ranks it low, but the largest gain on the GPU is what counts once the cap is lifted.
   const freesMost = maxBy(findings, gpuSavingUs);
   const isInFull = (finding: Finding, index: number): boolean =>
@@ -161,5 +154,6 @@ export function findingsText(report: Report, showAll: boolean, screen: Terminal)
   return [
     ...findings.flatMap((finding, index) => findingLines(finding, index, report, isInFull(finding, index), screen)),
     ...(combined ? wrapped(combinedText(report)!, screen, '') : []),
+    ...heldBack,
   ];
 }

@@ -4,7 +4,7 @@ import type { Diff } from '../diff/diff.ts';
 import type { Predictions } from '../result/prediction.ts';
 import type { Finding, Module, Report } from '../result/report.ts';
 import { BUILD_COLUMNS, changedOps, diffFacts, diffHeadline, OP_COLUMNS, OPS_SHOWN } from './diff-text.ts';
-import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
+import { combinedText, heldBackSentences, nothingToChange, qualifications, savingText } from './findings-text.ts';
 import { GRAPHS_TITLE, graphsSentence, graphsToShow } from './graphs-text.ts';
 import {
   COLLECTIVE_COLUMNS,
@@ -107,7 +107,9 @@ export function reportMarkdown(report: Report, label: string): string {
       : [escaped(nothingToChange(report))];
   return document([
     `## ${escaped(`${label} · ${headline(report)}`)}`,
-    ...(steps.meanUs ? ['### What to change', ...advice, combinedText(report)] : []),
+    ...(steps.meanUs
+      ? ['### What to change', ...advice, combinedText(report), ...heldBackSentences(report).map(escaped)]
+      : []),
     ...(lines.length > 0 ? ['### Costliest lines', markdownTable(lines, LINE_COLUMNS)] : []),
     ...(job
       ? ['### Ranks', markdownTable(ranksToShow(job, false), RANK_COLUMNS), ...jobSentences(job, steps).map(escaped)]

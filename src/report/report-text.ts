@@ -1,4 +1,5 @@
 // The report as one or two screens: what to change, where the step goes, the costliest kernels.
+
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import { RECORDED_CARD_ID } from '../hardware/recorded-card.ts';
@@ -15,6 +16,7 @@ import {
 } from './job-text.ts';
 import { kernelDetail, kernelTable } from './kernels-text.ts';
 import { costliestLinesText } from './lines-text.ts';
+import { loopSentences } from './loop-text.ts';
 import { memoryLines } from './memory-text.ts';
 import { moduleLines, notRecordedSentences, phaseSentence } from './modules-text.ts';
 import { pathLines } from './path-text.ts';
@@ -28,11 +30,13 @@ export function headline({ device, steps, rank, job, hasTimeline, format, kernel
   if (format === 'compiler-log')
     return `${counted(kernels.length, 'compiled function')}, ${kernels.filter(({ build }) => build?.spillBytes).length} known to spill`;
   const time = ifKnown(steps.meanUs, (us) =>
-    hasTimeline ? `${counted(steps.count, 'step')} of ${duration(us)}` : `${duration(us)} in kernels`,
+    hasTimeline
+      ? `${counted(steps.count, steps.startUp?.isAll ? 'cold step' : 'step')} of ${duration(us)}`
+      : `${duration(us)} in kernels`,
   );
   const unprofiled = ifKnown(
-    steps.unprofiledUs,
-    (us) => `${duration(us)} without the profiler, which the savings are for`,
+    steps.unprofiledUs ?? steps.likelyUnprofiledUs,
+    (us) => `${steps.unprofiledUs ? '' : 'about '}${duration(us)} without the profiler, which the savings are for`,
   );
   return [
     device.name ??
@@ -71,6 +75,7 @@ export function stepSentences(report: Report): string[] {
   const kinds = steps.kernelUsByKind.filter(({ perStepUs }) => perStepUs >= 0.02 * kernelUs && perStepUs > 0);
   const waits = steps.idleUsByHostActivity.filter(({ perStepUs }) => perStepUs >= 0.05 * steps.meanUs!);
   const sentences = [
+    ...loopSentences(steps),
     classesSentence(steps),
     steps.stalledUs! >= 0.05 * steps.meanUs! &&
       `For ${duration(steps.stalledUs!)} the GPU stands still with work already queued, which no faster host would cure. ` +

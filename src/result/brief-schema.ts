@@ -20,7 +20,9 @@ const briefFindingSchema = z.object({
   number: z.number().describe('What --finding takes.'),
   fix,
   title,
-  stepSavingUs: rangeSchema.nullable().describe('Without the profiler, where step.unprofiledUs is known.'),
+  stepSavingUs: rangeSchema
+    .nullable()
+    .describe('Without the profiler, where step.unprofiledUs or step.likelyUnprofiledUs is known.'),
   gpuSavingUs: savingsSchema.shape.gpuSavingUs,
   perSample,
   action,
@@ -42,6 +44,7 @@ export const briefSchema = z
       count: z.number(),
       meanUs: figure,
       unprofiledUs: figure,
+      likelyUnprofiledUs: figure,
       parts: stepTimesSchema.omit({ durationUs: true }).nullable().describe('Null without a timeline.'),
       classes: z
         .array(z.object({ name: z.string(), count: z.number(), meanUs: z.number() }))

@@ -25,6 +25,7 @@ export function withoutImpossibleFigures(report: Report): Report {
     gpuSavingUs: within(what, savings.gpuSavingUs, Infinity),
     stepSavingUs: within(what, savings.stepSavingUs, steps.meanUs),
     unprofiledStepSavingUs: within(what, savings.unprofiledStepSavingUs, steps.unprofiledUs),
+    likelyUnprofiledSavingUs: within(what, savings.likelyUnprofiledSavingUs, steps.likelyUnprofiledUs),
   });
   const utilization = atMost('model FLOPs utilisation', steps.modelFlopsUtilization, 1);
   const guarded: Report = {

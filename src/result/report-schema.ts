@@ -163,6 +163,9 @@ export const savingsSchema = z.object({
   unprofiledStepSavingUs: rangeSchema
     .nullable()
     .describe('Wall time per step without the profiler. Needs --step-time.'),
+  likelyUnprofiledSavingUs: rangeSchema
+    .nullable()
+    .describe('With no step time given: the saving of `steps.likelyUnprofiledUs`, an estimate from the trace alone.'),
 });
 
 export const actionSchema = z
@@ -207,9 +210,6 @@ export const findingSchema = z
       .object({ fix: z.string(), savingUs: rangeSchema })
       .nullable()
       .describe('Where the host caps this change: the fix that lifts the cap, and what the two save together.'),
-    likelyUnprofiledSavingUs: rangeSchema
-      .nullable()
-      .describe('With no step time given: the saving of `steps.likelyUnprofiledUs`, an estimate from the trace alone.'),
     overlaps: z.array(z.string()).describe('Fixes that win some of the same time.'),
   })
   .describe('One change, over all the kernels that it touches.');
@@ -290,7 +290,7 @@ export const reportSchema = z
         .describe('With no marks: what shows the turns of the loop.'),
       startUp: startUpSchema.nullable(),
       unprofiledUs: figure('A step without the profiler, from --step-time or from `warpsight record`.'),
-      likelyUnprofiledUs: figure('With no such time: an estimate of it, where the profiler lengthens the step.'),
+      likelyUnprofiledUs: figure('With no such time: an estimate of it, where the speed of the host matters.'),
       mean: stepTimesSchema.nullable(),
       each: z.array(stepTimesSchema.extend({ name: z.string() })),
       classes: z
@@ -317,7 +317,9 @@ export const reportSchema = z
     }),
     graphs: graphsSchema.nullable(),
     serving: servingSchema.nullable(),
-    findings: z.array(findingSchema).describe('Largest expected step saving first.'),
+    findings: z
+      .array(findingSchema)
+      .describe('Largest expected step saving first: without the profiler, where that is known or estimated.'),
     heldBack: z
       .array(findingSchema)
       .describe(

@@ -1,5 +1,5 @@
 // Arithmetic on savings and their ranges.
-import type { Range, Savings } from './report.ts';
+import type { Range, Report, Savings } from './report.ts';
 
 export const rangeOf = (figure: (end: keyof Range) => number): Range => ({
   low: figure('low'),
@@ -10,9 +10,13 @@ export const rangeOf = (figure: (end: keyof Range) => number): Range => ({
 export const mappedRange = (range: Range | null, change: (us: number, end: keyof Range) => number): Range | null =>
   range && rangeOf((end) => change(range[end], end));
 
-/** Without the profiler, where that is known. */
-export const shownStepSaving = ({ unprofiledStepSavingUs, stepSavingUs }: Savings): Range | null =>
-  unprofiledStepSavingUs ?? stepSavingUs;
+/** Without the profiler, where that is known or estimated, since that is the step that users time. */
+export const shownStepSaving = (savings: Savings): Range | null =>
+  savings.unprofiledStepSavingUs ?? savings.likelyUnprofiledSavingUs ?? savings.stepSavingUs;
+
+/** The step of which that is a part. */
+export const shownStepUs = (savings: Savings, steps: Report['steps']): number | null =>
+  steps.unprofiledUs ?? (savings.likelyUnprofiledSavingUs ? steps.likelyUnprofiledUs : steps.meanUs);
 
 /** What findings are ranked by. Those with no price come last. */
 export const rankingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? -Number.MAX_VALUE;

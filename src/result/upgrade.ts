@@ -17,6 +17,7 @@ const ADDED_FIELDS: Readonly<Record<string, unknown>> = {
   'findings.[].action': null,
   'findings.[].paysWith': null,
   'findings.[].likelyUnprofiledSavingUs': null,
+  'combined.likelyUnprofiledSavingUs': null,
   'kernels.[].counters.missingSections': [],
   'kernels.[].lines': null,
   'kernels.[].listing': null,

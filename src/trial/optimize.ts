@@ -45,7 +45,9 @@ const RUNS_SET_ASIDE = 3.5;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Where our kernels would run a misaligned product as it is, they are a way to the saving of padding it. */
-export function findingsToTry({ findings, warnings }: Report): Finding[] {
+export function findingsToTry({ findings: advised, heldBack, warnings }: Report): Finding[] {
+  // What loses alone may win with a graph.
+  const findings = [...advised, ...heldBack];
   const padding =
     warnings.some(({ code }) => code === 'own-kernels') && findings.find(({ fix }) => fix === 'pad-dimension');
   return padding ? [...findings, { ...padding, action: { kind: 'emit-kernels' } }] : findings;

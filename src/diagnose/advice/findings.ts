@@ -95,7 +95,6 @@ function findingOf({ fix, proposal, change, savings }: Priced, context: FixConte
     ...whatItTouches(proposal, context),
     cappedBy: null,
     paysWith: null,
-    likelyUnprofiledSavingUs: null,
     overlaps: [],
   };
 }
@@ -127,7 +126,7 @@ export function adviseOnKernels(context: FixContext, isStartUp: boolean): Advice
 
 export function advise(context: FixContext, unprofiledStepUs: number | null): Advice {
   const pricing = new Pricing(context);
-  const stepUs = unprofiledStepUs ?? context.stepUs;
+  const stepUs = unprofiledStepUs ?? context.estimate?.stepUs ?? context.stepUs;
   const proposed = pricedProposals(context, pricing);
   const partners = partnersOf(proposed.filter(isCombinable), pricing, stepUs);
   const needed = new Set([...partners.values()].map(({ fix }) => fix));
@@ -139,7 +138,12 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
   const ranked = proposed
     .filter(isWorthwhile)
     .sort((a, b) => stepSavingOf(b) - stepSavingOf(a) || gpuSavingOf(b) - gpuSavingOf(a));
-  const loses = (priced: Priced): boolean => priced.change !== null && stepSavingOf(priced) < 0;
+  // Where the trace and the estimate of the host disagree on whether it wins, only a timed step can tell.
+  const loses = ({ savings }: Priced): boolean =>
+    (savings.unprofiledStepSavingUs
+      ? [savings.unprofiledStepSavingUs]
+      : [savings.stepSavingUs, savings.likelyUnprofiledSavingUs]
+    ).some((range) => range !== null && range.expected < 0);
 
   const winning = ranked.filter((priced) => !loses(priced));
   const combinable = winning.filter(isCombinable);
@@ -147,13 +151,11 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
     combinable.slice(index + 1).flatMap((b) => (pricing.overlap(a, b) ? [[a.fix, b.fix]] : [])),
   );
   const described = (priced: Priced): Finding => {
-    const { fix, proposal, change, savings } = priced;
+    const { fix, change, savings } = priced;
     return {
       ...findingOf(priced, context),
       cappedBy: change && pricing.cappedBy(change, savings),
       paysWith: partners.get(fix) ?? null,
-      likelyUnprofiledSavingUs:
-        change && context.estimate && pricing.unprofiledSaving(change, proposal, context.estimate),
       overlaps: pairs
         .filter((pair) => pair.includes(fix))
         .flat()

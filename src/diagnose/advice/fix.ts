@@ -16,7 +16,7 @@ export interface FixContext extends Workload {
   readonly replay: Replay;
   /** Given --step-time. Evidence about the host must then be for that step, as the savings are. */
   readonly unprofiled: Unprofiled | null;
-  /** Without --step-time: the same from the trace alone. Null where the profiler does not lengthen the step. */
+  /** Without --step-time: the same from the trace alone. Null where the host's speed hardly matters. */
   readonly estimate: Unprofiled | null;
   /** From counters and compiler logs that were given with the trace. */
   readonly evidence: ReadonlyMap<KernelGroup, Evidence>;
@@ -98,6 +98,9 @@ export function firstCureOf(cures: readonly Cure[]): Cure<Found & { readonly cur
 
 /** The host's time to call one fused kernel, under the profiler. */
 export const CALL_HOST_US = 35;
+
+/** The host for which savings are shown. Null where that is the profiled one. */
+export const shownHost = ({ unprofiled, estimate }: FixContext): Unprofiled | null => unprofiled ?? estimate;
 
 export const isAmd = ({ gpu, trace }: FixContext): boolean => (gpu?.vendor ?? trace.profile.vendor) === 'amd';
 

@@ -8,9 +8,14 @@ import { heldTo, StepBound } from '../replay/bound.ts';
 import { Change } from '../replay/change.ts';
 import type { Replayed, ReplayOptions } from '../replay/replay.ts';
 import type { Unprofiled } from '../replay/unprofiled.ts';
-import type { FixContext, Spreads } from './fix.ts';
+import { type FixContext, type Spreads, shownHost } from './fix.ts';
 
-export const UNKNOWN_SAVINGS: Savings = { gpuSavingUs: null, stepSavingUs: null, unprofiledStepSavingUs: null };
+export const UNKNOWN_SAVINGS: Savings = {
+  gpuSavingUs: null,
+  stepSavingUs: null,
+  unprofiledStepSavingUs: null,
+  likelyUnprofiledSavingUs: null,
+};
 
 // Host time differs this much between two runs of the same code, so a step saving that rests on it is less certain.
 const HOST_SPREAD = 0.1;
@@ -32,7 +37,7 @@ export class Pricing {
    * The range spans the corners of what is not known: the new kernels' times, what the change does to the host, the
    * host's speed, and whether the timed loop waits after each step. So it is narrow where none of those matters.
    */
-  unprofiledSaving(change: Change, spreads: Spreads, unprofiled: Unprofiled): Range {
+  private unprofiledSaving(change: Change, spreads: Spreads, unprofiled: Unprofiled): Range {
     const { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD } = spreads;
     const { hostScale, hostScales, runsAhead, stepUs, savingScale } = unprofiled;
     const savedUs = (host: ReplayOptions, direction: number): number =>
@@ -60,14 +65,15 @@ export class Pricing {
 
   /** The step saving that is shown, without its range. */
   expectedUs(change: Change): number {
-    const { unprofiled, replay } = this.context;
+    const { replay } = this.context;
+    const unprofiled = shownHost(this.context);
     const host = { hostScale: unprofiled?.hostScale, runsAhead: unprofiled?.runsAhead ?? false };
     return (unprofiled ?? this.baseline).stepUs - replay.run(change, host).stepUs;
   }
 
   savings(change: Change, spreads: Spreads): Savings {
     const { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD } = spreads;
-    const { replay, stepUs, unprofiled } = this.context;
+    const { replay, stepUs, unprofiled, estimate } = this.context;
     const after = (newTimeScale: number): Replayed => replay.run(change, { newTimeScale });
     const ends = { low: after(1 + newTimeSpread), expected: after(1), high: after(1 - newTimeSpread) };
     const saved = (field: 'gpuUs' | 'stepUs', spread: number): Range =>
@@ -81,13 +87,15 @@ export class Pricing {
       gpuSavingUs: heldTo(saved('gpuUs', savingSpread), this.baseline.gpuUs),
       stepSavingUs: this.bound.held(saved('stepUs', stepSpread), stepUs, change, newTimeSpread),
       unprofiledStepSavingUs: unprofiled && this.unprofiledSaving(change, spreads, unprofiled),
+      likelyUnprofiledSavingUs: estimate && this.unprofiledSaving(change, spreads, estimate),
     };
   }
 
   /** What keeps the step from gaining as much as the GPU does, or null. */
   cappedBy(change: Change, savings: Savings): string | null {
     if (shownStepSaving(savings)!.expected >= 0.7 * savings.gpuSavingUs!.expected || change.workScale > 1) return null;
-    const { replay, unprofiled, trace } = this.context;
+    const { replay, trace } = this.context;
+    const unprofiled = shownHost(this.context);
     const after = replay.run(change, { hostScale: unprofiled?.hostScale });
     const setting = unprofiled
       ? ''

@@ -98,6 +98,7 @@ const savingsOf = (rows: readonly Judged[]): Savings => ({
   gpuSavingUs: savingRange(rows),
   stepSavingUs: null,
   unprofiledStepSavingUs: null,
+  likelyUnprofiledSavingUs: null,
 });
 
 function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
@@ -111,7 +112,6 @@ function findingFor(rows: readonly Judged[], all: readonly Judged[]): Finding {
     perSample: false,
     action: null,
     paysWith: null,
-    likelyUnprofiledSavingUs: null,
     ops: rows.slice(0, 5).map(({ kernel }) => ({
       op: kernel.shortName,
       shapes: null,

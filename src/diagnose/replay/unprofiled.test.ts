@@ -44,12 +44,12 @@ test.each([0.93, 1.1])('a step time that is %f times what the GPU allows does no
   expect(shareOf(report, 'enable-tf32')).toBeCloseTo(0.5, 1);
 });
 
-test('with no step time, a saving that only the profiler makes possible is called that', async () => {
+test('with no step time, a saving that only the profiler makes possible is not the headline', async () => {
   const report = await nearlyHostBound().report();
   const { stepSavingUs, likelyUnprofiledSavingUs } = findingFor(report, 'cuda-graph');
   expect(report.steps.likelyUnprofiledUs / STEP_US).toBeCloseTo(1, 1);
   expect(stepSavingUs.expected).toBeGreaterThan(9000);
-  expect(savingText(findingFor(report, 'cuda-graph'), report.steps)).toMatch(/ when profiled$/);
+  expect(savingText(findingFor(report, 'cuda-graph'), report.steps)).toMatch(/^saves [\d.]+ us /);
   expect(likelyUnprofiledSavingUs.expected).toBeLessThan(500);
 });
 
@@ -57,5 +57,5 @@ test('the profiler does not slow a stretch in which it records nothing', async (
   const trace = new TraceBuilder().step((t) => t.pause(20_000).run('aten::mm', [fp32(8, 8), fp32(8, 8)], SGEMM, 5), {
     count: 2,
   });
-  expect((await trace.report()).steps.likelyUnprofiledUs).toBeNull();
+  expect((await trace.report()).steps.likelyUnprofiledUs).toBeGreaterThan(20_000);
 });

@@ -36,10 +36,22 @@ const SLOWDOWN = {
 const NOISE = { step: 0.03, host: 0.06 };
 const SCALES = { least: 0.1, most: 1 };
 
-export function priorScales({ hasFrames, profile }: Trace): Range {
-  const recordsOps = profile.format === 'pytorch' && profile.gpuEvents.op.some((row) => row >= 0);
-  const { low, expected, high } =
-    SLOWDOWN[hasFrames ? 'stacks' : profile.opInputs.length > 0 ? 'shapes' : recordsOps ? 'ops' : 'calls'];
+/** A host that works for less of the step than this stays hidden behind the GPU after most changes. */
+const NOTABLE_HOST_SHARE = 0.4;
+
+function recordedDetail({ hasFrames, profile }: Trace): keyof typeof SLOWDOWN {
+  if (profile.format !== 'pytorch') return 'calls';
+  return hasFrames
+    ? 'stacks'
+    : profile.opInputs.length > 0
+      ? 'shapes'
+      : profile.gpuEvents.op.some((row) => row >= 0)
+        ? 'ops'
+        : 'calls';
+}
+
+export function priorScales(trace: Trace): Range {
+  const { low, expected, high } = SLOWDOWN[recordedDetail(trace)];
   return { low: 1 / high, expected: 1 / expected, high: 1 / low };
 }
 
@@ -54,14 +66,13 @@ function scaleAt(figureAt: (hostScale: number) => number, value: number): number
   return Math.sqrt(low * high);
 }
 
-/** From the trace alone. Null where the profiler does not lengthen the step, its cost was never measured, or warm-up hides it. */
+/** From the trace alone. Null where the host is far from the limit, or this profiler's cost was never measured. */
 export function estimateUnprofiled(replay: Replay, trace: Trace): Unprofiled | null {
-  const { format, opInputs } = trace.profile;
-  if (format !== 'pytorch' || !(trace.hasFrames || opInputs.length > 0) || replay.stallsUs.size > 0) return null;
+  const profiled = replay.run();
+  if (recordedDetail(trace) === 'calls' || profiled.hostUs < NOTABLE_HOST_SHARE * profiled.stepUs) return null;
   const hostScales = priorScales(trace);
   const hostScale = hostScales.expected;
   const { stepUs } = replay.run(undefined, { hostScale });
-  if (stepUs > (1 - 2 * NOISE.step) * replay.run().stepUs) return null;
   return { hostScale, hostScales, runsAhead: replay.closingWaits.size > 0 ? null : false, stepUs, savingScale: 1 };
 }
 

@@ -55,8 +55,8 @@ export const skewWarnings = (shiftUs: number): Warning[] =>
       `The GPU's clock is about ${duration(Math.abs(shiftUs))} ${shiftUs > 0 ? "behind the host's: kernels start before their launches" : "ahead of the host's: waits return before their kernels end"}. Its times were moved to match.`,
   });
 
-function whenOutside({ setup, profile }: Trace, { marked }: Timeline): string {
-  if (!marked) return 'before the recording began';
+function whenOutside({ setup, profile }: Trace, { marked, foundBy }: Timeline): string {
+  if (!marked && !foundBy) return 'before the recording began';
   return setup.server && (profile.worldSize ?? 1) > 1
     ? "outside the server's steps, as are the dummy batches of a rank that has no requests while others do"
     : 'before the first step or after the last';
@@ -115,7 +115,7 @@ export function diagnosisWarnings(
       !isCold &&
       steps.unprofiledUs === null &&
       `The profiler slows the host, up to twofold${trace.hasFrames ? ' and more with stacks on, as here' : ''}, so it may cause part ` +
-        `of the ${percent(idleShare)} of a step in which the GPU waits for it. ${steps.likelyUnprofiledUs ? `Without it a step likely takes about ${duration(steps.likelyUnprofiledUs)}. ` : ''}Time a step without it and pass --step-time to correct the savings.`,
+        `of the ${percent(idleShare)} of a step in which the GPU waits for it. Time a step without it and pass --step-time ${steps.likelyUnprofiledUs ? 'for surer' : 'to correct the'} savings.`,
   };
   return applicableWarnings(messages);
 }

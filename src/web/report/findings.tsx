@@ -2,9 +2,15 @@ import { useSignal } from '@preact/signals';
 import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
 import { counted, printable } from '../../core/format.ts';
-import { combinedText, nothingToChange, qualifications, savingText } from '../../report/findings-text.ts';
+import {
+  combinedText,
+  heldBackSentences,
+  nothingToChange,
+  qualifications,
+  savingText,
+} from '../../report/findings-text.ts';
 import type { Finding, Report, Savings } from '../../result/report.ts';
-import { shownStepSaving } from '../../result/savings.ts';
+import { shownStepSaving, shownStepUs } from '../../result/savings.ts';
 import { Section, widthOf } from '../parts/blocks.tsx';
 import { clearSelection, selectFinding, selection } from '../state/selection.ts';
 
@@ -14,7 +20,7 @@ const CONFIRMATION_MS = 1500;
 /** The whole track is a step; the bracket is the saving's range. */
 function SavingBar({ savings, steps }: { savings: Savings; steps: Report['steps'] }): VNode {
   const range = shownStepSaving(savings) ?? savings.gpuSavingUs;
-  const stepUs = steps.unprofiledUs ?? steps.meanUs!;
+  const stepUs = shownStepUs(savings, steps)!;
   return (
     <span class="track saving" aria-hidden="true">
       {range && <i class="good" style={{ width: widthOf(range.expected / stepUs) }} />}
@@ -109,6 +115,11 @@ export function Findings({ report }: { report: Report }): VNode {
           <SavingBar savings={combined} steps={steps} />
         </p>
       )}
+      {heldBackSentences(report).map((sentence) => (
+        <p key={sentence} class="note">
+          {printable(sentence)}
+        </p>
+      ))}
     </Section>
   );
 }

@@ -16,7 +16,7 @@ import {
   type Span,
 } from '../../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../../steps/launch-time.ts';
-import { type Fix, type FixContext, type Found, isAmd } from '../fix.ts';
+import { type Fix, type FixContext, type Found, isAmd, shownHost } from '../fix.ts';
 import { isPageable } from '../patterns/copies.ts';
 import { serverStepsOf, shapesVary, ungraphedSteps } from '../patterns/step-style.ts';
 import { graphRecipes } from './cuda-graph-recipes.ts';
@@ -143,7 +143,8 @@ export const cudaGraph: Fix<Facts> = {
   action: (_, context) => (shapesVary(context) ? null : { kind: 'cuda-graph' }),
   word(facts, context) {
     const { runs, touched } = facts;
-    const { replay, unprofiled } = context;
+    const { replay } = context;
+    const unprofiled = shownHost(context);
     const hostScale = unprofiled?.hostScale ?? 1;
     const shown = replay.run(undefined, { hostScale });
     const idleUs = idleUsIn(runs, shown);
