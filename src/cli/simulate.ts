@@ -70,5 +70,7 @@ export const simulateCommand = new Command('simulate')
       await requireNoProfile(options.trace);
       await writeOutput(options.trace, simulationTrace(simulation), inputs);
     }
-    printResult(simulation, options.json, simulationText);
+    printResult(simulation, options.json, (_, screen) =>
+      simulationText(simulation, screen, BUILT_INS.get(nameOrPath)?.work),
+    );
   });

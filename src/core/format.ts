@@ -51,6 +51,9 @@ export function waveCount(waves: number): string {
   return waves.toFixed(Math.ceil(-Math.log10(excess)));
 }
 
+export const countedWaves = (waves: number): string =>
+  `${waveCount(waves)} ${waveCount(waves) === '1' ? 'wave' : 'waves'}`;
+
 export const dimensions = (sizes: readonly number[]): string => sizes.join('×');
 
 /** Control and direction characters in a user's file would otherwise drive the terminal. */

@@ -96,11 +96,11 @@ function quantityOf(plain: string, text: string, units: Units): number {
 /** CUDA's own documents write KB for 1024 bytes. */
 const BYTE_UNITS: Units = [...'kmgt'].map((prefix, index) => [new RegExp(`^${prefix}i?b?$`), 1024 ** (index + 1)]);
 
-/** `12544`, `100KB`, `48k`, `12.25 KiB` or `80 GB`. */
+/** `12544`, `100KB`, `48k`, `12.25 KiB` or `80 GB`. A rounded figure such as `8.13 KiB` is taken to the nearest byte. */
 export function parseBytes(text: string): number {
   const plain = tidied(text);
   const bytes = /[kmgt]i?b?$/.test(plain)
-    ? quantityOf(plain, text, BYTE_UNITS)
+    ? Math.round(quantityOf(plain, text, BYTE_UNITS))
     : countOf(plain.startsWith('0x') ? plain : plain.replace(/ ?(b|bytes?)$/, ''), text);
   return required(Number.isSafeInteger(bytes) ? bytes : Number.NaN, text, 'whole bytes, such as 12544 or 100KB');
 }

@@ -1,4 +1,14 @@
-import { byteSize, counted, digits, dimensions, duration, listed, percent, waveCount } from '../core/format.ts';
+import {
+  byteSize,
+  counted,
+  countedWaves,
+  digits,
+  dimensions,
+  duration,
+  listed,
+  percent,
+  waveCount,
+} from '../core/format.ts';
 import type { NearbySize } from '../model/gemm/nearby.ts';
 import type { Plan, RivalTiling } from '../model/gemm/plan.ts';
 import type { GemmBound, Tiling } from '../model/gemm/tiling.ts';
@@ -66,7 +76,7 @@ export function tilingFacts(tiling: Tiling): Fact[] {
     ],
     [
       'Waves',
-      `${counted(tiling.tiles, 'tile')} in ${waveCount(tiling.waves)} waves; ${percent(tiling.idleWaste)} of SM time idle, ${percent(tiling.edgeWaste)} of the arithmetic padding`,
+      `${counted(tiling.tiles, 'tile')} in ${countedWaves(tiling.waves)}; ${percent(tiling.idleWaste)} of SM time idle, ${percent(tiling.edgeWaste)} of the arithmetic padding`,
     ],
     ['Traffic', `${byteSize(bytes.memory)} device memory, ${byteSize(bytes.l2)} L2, ${byteSize(bytes.shared)} shared`],
     [

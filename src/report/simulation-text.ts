@@ -1,5 +1,5 @@
 import { addTo, rankedKeys } from '../core/collections.ts';
-import { counted, digits, duration, percent, whole } from '../core/format.ts';
+import { countedWaves, digits, duration, percent, whole } from '../core/format.ts';
 import type { StallReason } from '../model/sm/counters.ts';
 import type { CompletedSimulation, Simulation } from '../model/sm/simulate.ts';
 import type { Sweep } from '../model/sm/sweep.ts';
@@ -58,15 +58,16 @@ function timelineLines({ cycles, warps }: Timeline, screen: Terminal): string[] 
   return [...rows, ...wrapped(legend, screen, ' '.repeat(LABEL_COLUMNS)).map(screen.style.dim)];
 }
 
-export function simulationFacts(simulation: CompletedSimulation): Fact[] {
+/** `work` is known for a built-in kernel. */
+export function simulationFacts(simulation: CompletedSimulation, work?: string): Fact[] {
   const { launch, tflops, activeLanes } = simulation;
   return [
-    ['Time', duration(simulation.timeUs)],
+    ['Time', duration(simulation.timeUs) + (work ? ` for ${work}` : '')],
     ['Memory', `${digits(simulation.gbPerSecond)} GB/s at HBM, ${digits(simulation.l2GbPerSecond)} at L2`],
     ['Arithmetic', tflops > 0 && `${digits(tflops)} TFLOP/s`],
     [
       'Occupancy',
-      `${percent(simulation.achievedOccupancy)} achieved, ${percent(launch.occupancy)} possible; ${counted(launch.waves!, 'wave')}`,
+      `${percent(simulation.achievedOccupancy)} achieved, ${percent(launch.occupancy)} possible; ${countedWaves(launch.waves!)}`,
     ],
     ['Active lanes', activeLanes < 31 && `${digits(activeLanes)} of 32`],
     ['Pipes', largestFirst(simulation.pipes)],
@@ -75,14 +76,14 @@ export function simulationFacts(simulation: CompletedSimulation): Fact[] {
   ];
 }
 
-export function simulationText(simulation: Simulation, screen: Terminal): string[] {
+export function simulationText(simulation: Simulation, screen: Terminal, work?: string): string[] {
   const heading = `${simulation.kernel} on ${simulation.gpu}`;
   if (simulation.cannotLaunch !== null)
     return section(heading, facts([['Cannot launch', simulation.cannotLaunch]], screen), screen);
   const { timeline } = simulation;
   const shortened = simulation.extrapolated ? ', with loops and waves cut short' : '';
   return [
-    ...section(heading, facts(simulationFacts(simulation), screen), screen),
+    ...section(heading, facts(simulationFacts(simulation, work), screen), screen),
     ...section(`The first ${whole(timeline.cycles)} cycles${shortened}`, timelineLines(timeline, screen), screen),
   ];
 }

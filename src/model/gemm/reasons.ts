@@ -1,5 +1,5 @@
 // Why a product gets the kernel that it gets, in sentences that carry the numbers.
-import { counted, digits, dimensions, duration, listed, percent, waveCount } from '../../core/format.ts';
+import { counted, countedWaves, digits, dimensions, duration, listed, percent } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { peakTflops } from '../roofline.ts';
@@ -125,7 +125,7 @@ export function reasonsFor(gpu: Gpu, problem: GemmProblem, tiling: Tiling): stri
       `K is split ${tiling.splitK} ways, since ${counted(tiling.tiles, 'tile')} alone would keep ${gpu.smCount} SMs unevenly busy.`,
     tiling.idleWaste > NOTABLE_WASTE &&
       tiling.bound === 'compute' &&
-      `${counted(tiling.tiles, 'tile')} of ${tileName(tiling)}${tiling.splitK > 1 ? `, each split ${tiling.splitK} ways,` : ''} make ${waveCount(tiling.waves)} waves, which leaves SMs idle for ${percent(tiling.idleWaste)} of the time.`,
+      `${counted(tiling.tiles, 'tile')} of ${tileName(tiling)}${tiling.splitK > 1 ? `, each split ${tiling.splitK} ways,` : ''} make ${countedWaves(tiling.waves)}, which leaves SMs idle for ${percent(tiling.idleWaste)} of the time.`,
   ];
   return reasons.filter((reason) => reason !== false);
 }

@@ -20,7 +20,7 @@ export type StallReason = (typeof STALL_REASONS)[number];
 export const PIPES = ['issue', 'fp32', 'integer', 'specialFunction', 'tensor', 'loadStore', 'l2', 'hbm'] as const;
 export type Pipe = (typeof PIPES)[number];
 
-const TOTALS = ['cycles', 'flops', 'activeLanes', 'l2Bytes', 'hbmBytes'] as const;
+const TOTALS = ['cycles', 'blockCycles', 'flops', 'activeLanes', 'l2Bytes', 'hbmBytes'] as const;
 
 export const byName = <Name extends string>(
   names: readonly Name[],

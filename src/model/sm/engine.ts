@@ -10,7 +10,7 @@ import { StageRing } from './stage-ring.ts';
 import type { TimelineRecorder } from './timeline.ts';
 import { type Block, Warp } from './warp.ts';
 
-export interface Run {
+export interface SmWork {
   readonly trips: Trips;
   readonly blocks: number;
   readonly residentBlocks: number;
@@ -40,7 +40,7 @@ class Sm {
   constructor(
     private readonly program: Program,
     private readonly machine: Machine,
-    private readonly run: Run,
+    private readonly run: SmWork,
   ) {
     this.memory = new MemorySystem(machine, this.counters);
     this.code = program.warps.map((code) => unrolled(code, run.trips));
@@ -81,7 +81,14 @@ class Sm {
     this.blocksLeft--;
     const { ring, valueCount } = this.program;
     const warpsRunning = this.code.length;
-    const block: Block = { slot, warps: [], ring: ring && new StageRing(ring), warpsAtBarrier: 0, warpsRunning };
+    const block: Block = {
+      slot,
+      startedAt: at,
+      warps: [],
+      ring: ring && new StageRing(ring),
+      warpsAtBarrier: 0,
+      warpsRunning,
+    };
     for (const [index, code] of this.code.entries()) {
       const warp = new Warp(slot * warpsRunning + index, block, code, valueCount, at);
       block.warps.push(warp);
@@ -112,6 +119,7 @@ class Sm {
       }
       eligible++;
       warp.passedOver++;
+      if (this.run.timeline?.observer) warp.readyCycles.push(now);
       if (chosen === null || warp === lastIssued) chosen = warp;
     }
     partition.wakeAt = eligible > 1 ? now + 1 : wakeAt;
@@ -138,6 +146,10 @@ class Sm {
     if (readyAt > idleSince) timeline.record(slot, stall, idleSince, readyAt);
     if (pipeFreeAt > readyAt) timeline.record(slot, next.pipeStall, readyAt, pipeFreeAt);
     if (now > pipeFreeAt) timeline.record(slot, STALL.not_selected, pipeFreeAt, now);
+    // The two waits above take turns as the pipe fills and drains. Spans sum each up; an observer needs every cycle.
+    timeline.observer?.state(slot, next.pipeStall, readyAt, now);
+    for (const cycle of warp.readyCycles.splice(0))
+      timeline.observer?.state(slot, STALL.not_selected, cycle, cycle + 1);
     timeline.record(slot, STALL.selected, now, now + 1);
   }
 
@@ -211,9 +223,11 @@ class Sm {
 
   private retire(warp: Warp, { warps }: Partition, now: number): void {
     warps.splice(warps.indexOf(warp), 1);
-    if (--warp.block.warpsRunning === 0) this.startBlock(warp.block.slot, now + this.machine.timing.blockStartCycles);
+    if (--warp.block.warpsRunning > 0) return;
+    this.counters[TOTAL.blockCycles]! += now + 1 - warp.block.startedAt;
+    this.startBlock(warp.block.slot, now + this.machine.timing.blockStartCycles);
   }
 }
 
-export const runSm = (program: Program, machine: Machine, run: Run): Counters =>
+export const runSm = (program: Program, machine: Machine, run: SmWork): Counters =>
   new Sm(program, machine, run).runToEnd();

@@ -10,6 +10,7 @@ import {
   type AccessStep,
   everyStep,
   type KernelDescription,
+  MOST_STAGES,
   type PipelineStep,
   type PlacedStep,
   type Step,
@@ -63,7 +64,7 @@ const step = z.discriminatedUnion('op', [
   z.strictObject({
     op: z.literal('pipeline'),
     times,
-    stages: from(1, 16),
+    stages: from(1, MOST_STAGES),
     producerWarps: from(0, 31).optional(),
     copies: z
       .array(

@@ -12,6 +12,8 @@ export interface ArithmeticStep extends Operands {
   readonly op: 'fma' | 'add' | 'int' | 'sfu';
 }
 
+export const MOST_STAGES = 16;
+
 export const TENSOR_TYPE_BYTES = { tf32: 4, bf16: 2, fp16: 2, fp8: 1, int8: 1 } as const;
 
 /** `mma` is one warp's product from registers; `wgmma` is four warps' product from shared memory. */

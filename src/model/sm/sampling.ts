@@ -3,7 +3,7 @@
 import { whole } from '../../core/format.ts';
 import { InputError } from '../../core/input-error.ts';
 import { sumBy } from '../../core/numbers.ts';
-import { type Counters, emptyCounters } from './counters.ts';
+import { type Counters, emptyCounters, TOTAL } from './counters.ts';
 import { partitionOf, runSm } from './engine.ts';
 import type { Machine } from './machine.ts';
 import { instructionCount, type Loop, type Program, type Trips } from './program.ts';
@@ -90,6 +90,8 @@ export interface Estimate {
   readonly counters: Counters;
   readonly timeline: Timeline;
   readonly extrapolated: boolean;
+  /** The mean number of resident blocks, over that which the counters show. */
+  readonly residencyScale: number;
 }
 
 /** What one SM counts while it runs `blocks`, `residentBlocks` at a time. */
@@ -112,7 +114,13 @@ export function estimateSm(
     });
     for (const [counter, value] of counters.entries()) total[counter]! += weight * value;
   }
+  // A wave that runs alone leaves the slots of its early blocks empty. On a card the next wave fills them at once.
+  const wavesAlone = samples.every((sample) => sample.blocks <= residentBlocks)
+    ? Math.ceil(blocks / residentBlocks)
+    : 1;
+  const filledShare = total[TOTAL.blockCycles]! / (total[TOTAL.cycles]! * residentBlocks);
   return {
+    residencyScale: (1 - (1 - filledShare) / wavesAlone) / filledShare,
     counters: total.map((value) => Math.max(0, value)),
     timeline: recorder.finish(partitionOf),
     extrapolated: samples.length > 1 || samples[0]!.weight !== 1,

@@ -9,6 +9,7 @@ import { TOTAL } from './counters.ts';
 import { runSm } from './engine.ts';
 import { BUILT_INS, DEFAULT_OPTIONS } from './kernels/index.ts';
 import { machineFor } from './machine.ts';
+import { playBack } from './playback.ts';
 import { compile } from './program.ts';
 import { estimateSm } from './sampling.ts';
 import { simulate } from './simulate.ts';
@@ -181,4 +182,18 @@ test('warps that do not fit are no yes', () => {
     moreWarpsHelpIfTheyFit: true,
     answer: expect.stringMatching(/^Not as it stands: 16 warps .* at most 128 registers/),
   });
+});
+
+test.each(['gemm-naive', 'gemm-tiled'])('in a playback of %s, a warp is ready only beside one that issues', (name) => {
+  const { playback } = playBack(H100, builtIn(name));
+  const ready = [];
+  for (let cycle = 0; cycle < 3000; cycle++)
+    for (let slot = 0; slot < playback.slotCount; slot++)
+      if (playback.stateAt(slot, cycle) === 'not_selected') ready.push(playback.issueAt(slot % 4, cycle));
+  expect(ready.length).toBeGreaterThan(1000);
+  expect(ready).not.toContain(undefined);
+});
+
+test('a grid of many waves keeps the slots full, since a block starts as soon as another ends', () => {
+  expect(simulate(H100, builtIn('gemm-naive')).achievedOccupancy).toBeGreaterThan(0.85);
 });

@@ -86,7 +86,7 @@ export function simulateChecked(gpu: Gpu, kernel: KernelDescription, overrides: 
   const { timing = timingOf(gpu), residentBlocks = sm.residentBlocks } = overrides;
   const busySms = kernel.blocks / sm.blocks;
   const machine = machineFor(gpu, kernel, { busySms, residentBlocks, carveoutBytes: launch.carveoutBytes }, timing);
-  const { counters, timeline, extrapolated } = estimateSm(
+  const { counters, timeline, extrapolated, residencyScale } = estimateSm(
     compile(kernel, machine),
     machine,
     sm.blocks,
@@ -100,7 +100,11 @@ export function simulateChecked(gpu: Gpu, kernel: KernelDescription, overrides: 
   const timeUs = cycles / gpu.boostMhz + timing.launchUs;
   const perUs = (counter: number): number => (counters[counter]! * busySms) / timeUs;
   const warpCycles = sumBy(STALL_REASONS, (reason) => counters[STALL[reason]]!);
-  const residentWarps = clamp(warpCycles / cycles, 0, (residentBlocks * launch.residentWarps) / launch.residentBlocks);
+  const residentWarps = clamp(
+    (residencyScale * warpCycles) / cycles,
+    0,
+    (residentBlocks * launch.residentWarps) / launch.residentBlocks,
+  );
   return {
     ...subject,
     cannotLaunch,

@@ -6,6 +6,7 @@ import type { StageRing } from './stage-ring.ts';
 
 export interface Block {
   readonly slot: number;
+  readonly startedAt: number;
   readonly warps: Warp[];
   readonly ring: StageRing | null;
   warpsAtBarrier: number;
@@ -21,6 +22,8 @@ export class Warp {
   stall: number = STALL.wait;
   /** Cycles since `readyAt` in which the scheduler chose another warp. */
   passedOver = 0;
+  /** Which cycles those were. Kept only while a playback observes the run. */
+  readonly readyCycles: number[] = [];
   copiesLandAt = ZERO;
   productsEndAt = ZERO;
   allDoneAt = ZERO;

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { byteSize, digits, duration, listed, percent, waveCount, whole } from '../../core/format.ts';
 import { attempt, InputError } from '../../core/input-error.ts';
-import { parseChoice, parsedAs, parseShape } from '../../core/values.ts';
+import { parseChoice, parseCount, parsedAs, parseShape, ValueError } from '../../core/values.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { nearbySizes } from '../../model/gemm/nearby.ts';
 import { type Plan, planGemm } from '../../model/gemm/plan.ts';
@@ -19,8 +19,19 @@ import { Frame, useSettled } from './frame.tsx';
 import { GemmTiles } from './gemm-tiles.tsx';
 import { type NumberSetting, SettingSlider, valueFor } from './setting.tsx';
 
+function shapeIn(text: string): Settings | null {
+  const shape = attempt(() => parseShape(text));
+  return shape instanceof InputError ? null : shape;
+}
+
+/** `768,768,768` and `512*512*512` are also ways to write one huge number, which nobody means here. */
+function parseSize(text: string): number {
+  if (shapeIn(text)) throw new ValueError(text, 'must be a whole number; three sizes that are pasted set M, N and K');
+  return parseCount(text);
+}
+
 const AXES = ['m', 'n', 'k'] as const;
-const SIZES = AXES.map((name): NumberSetting => ({ name, label: name.toUpperCase(), initial: 4096 }));
+const SIZES = AXES.map((name): NumberSetting => ({ name, label: name.toUpperCase(), initial: 4096, parse: parseSize }));
 const BATCH: NumberSetting = { name: 'batch', label: 'Batch', initial: 1 };
 const SIZE_STOPS = [1, 2, 4, ...stepsFrom(8, 2 ** 16, (size) => Math.max(8, 2 ** (Math.floor(Math.log2(size)) - 4)))];
 const STAIRS = 96;
@@ -151,12 +162,6 @@ function Answer({ gpu, plan }: Planned): VNode {
   );
 }
 
-/** A whole product that is pasted into one size's field sets all three. */
-function pastedShape(text: string): Settings | null {
-  const shape = attempt(() => parseShape(text));
-  return /[x×=]/i.test(text) && !(shape instanceof InputError) ? shape : null;
-}
-
 export function GemmExplorer(): VNode {
   const card = attempt(chosenGpu);
   const types = GEMM_TYPES.filter((type) => card instanceof InputError || card.peakTflops[type]);
@@ -180,7 +185,7 @@ export function GemmExplorer(): VNode {
           <Choice label="Type" value={chosen.dtype} options={GEMM_TYPES} onChange={(dtype) => change({ dtype })} />
           <Choice label="Layout" value={chosen.layout} options={LAYOUTS} onChange={(layout) => change({ layout })} />
           {SIZES.map((setting) => (
-            <SettingSlider key={setting.name} setting={setting} stops={SIZE_STOPS} spread={pastedShape} />
+            <SettingSlider key={setting.name} setting={setting} stops={SIZE_STOPS} spread={shapeIn} />
           ))}
           <SettingSlider setting={BATCH} stops={stepsFrom(1, 1024, (batch) => batch)} />
         </>

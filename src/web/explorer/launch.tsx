@@ -20,7 +20,7 @@ import { Waves } from '../parts/waves.tsx';
 import { textSetting } from '../state/route.ts';
 import { chosenSms } from './cards.tsx';
 import { Frame } from './frame.tsx';
-import { type NumberSetting, SettingSlider, valueFor } from './setting.tsx';
+import { type NumberSetting, SettingSlider, textOf, valueFor } from './setting.tsx';
 
 const BLOCKS: NumberSetting = {
   name: 'blocks',
@@ -108,13 +108,14 @@ function Answer({
 
 export function LaunchExplorer(): VNode {
   const result = attempt(() => {
-    const [sms, blocks] = [chosenSms(), valueFor(BLOCKS)];
+    const [sms, blocks] = [chosenSms(), valueFor(BLOCKS), valueFor(THREADS)];
     return {
       sms,
       blocks,
       launch: modelLaunch(sms, {
-        grid: blocks,
-        block: valueFor(THREADS),
+        // Each axis has a limit of its own.
+        grid: parseGrid(textOf(BLOCKS)),
+        block: parseSizes(textOf(THREADS)),
         registersPerThread: valueFor(REGISTERS),
         sharedBytes: valueFor(SHARED),
       }),

@@ -16,7 +16,7 @@ export interface NumberSetting {
   readonly mayBeZero?: boolean;
 }
 
-const textOf = ({ name, initial }: NumberSetting): string => textSetting(name, String(initial));
+export const textOf = ({ name, initial }: NumberSetting): string => textSetting(name, String(initial));
 
 /** Its refusals name the field and the text. */
 export function valueFor(setting: NumberSetting): number {

@@ -1,6 +1,6 @@
 // Plays and steps a simulation.
 import type { VNode } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import { useLayoutEffect, useState } from 'preact/hooks';
 import { whole } from '../../core/format.ts';
 import { clamp } from '../../core/numbers.ts';
 import { PARTITIONS_PER_SM, WARP_THREADS } from '../../hardware/architectures.ts';
@@ -8,7 +8,7 @@ import type { Playback } from '../../model/sm/playback.ts';
 import { Section, widthOf } from '../parts/blocks.tsx';
 import { Choice, stepsFrom } from '../parts/controls.tsx';
 import { Term } from '../parts/tip.tsx';
-import { change, numberSetting } from '../state/route.ts';
+import { change, numberSetting, route } from '../state/route.ts';
 import { SmStrip } from './sm-strip.tsx';
 import { classOf, STATE_CLASSES } from './warp-states.ts';
 
@@ -64,7 +64,10 @@ export function SmPlayer({ playback }: { playback: Playback }): VNode {
     setPlaying(false);
     change({ cycle: clamp(to, 0, last) });
   };
-  useEffect(() => {
+  // Any other setting gives another simulation, or a refusal that leaves these buttons out of reach.
+  const simulated = String([...route.value.params].filter(([name]) => name !== 'cycle' && name !== 'window'));
+  useLayoutEffect(() => setPlaying(false), [simulated]);
+  useLayoutEffect(() => {
     if (!isPlaying) return;
     const [startMs, from] = [performance.now(), cycle < last ? cycle : 0];
     const timer = setInterval(

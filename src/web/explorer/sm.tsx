@@ -46,14 +46,14 @@ function requireRoom({ architecture }: Gpu, { registersPerThread }: KernelDescri
     );
 }
 
-function played(name: string): ReturnType<typeof playBack> & { kernel: KernelDescription } {
+function played(name: string): ReturnType<typeof playBack> & { kernel: KernelDescription; work: string } {
   const [gpu, builtIn] = [chosenGpu(), BUILT_INS.get(name)];
   if (!builtIn) throw new InputError(`no kernel is called "${name}"`);
   const typed = builtIn.takes.map((option) => [option, valueFor(settingFor(option))]);
   const options: BuiltInOptions = { ...DEFAULT_OPTIONS, ...Object.fromEntries(typed) };
   const kernel = builtIn.describe(gpu, options);
   if (builtIn.takes.includes('warpsPerSm')) requireRoom(gpu, kernel, options.warpsPerSm);
-  return { ...playBack(gpu, kernel), kernel };
+  return { ...playBack(gpu, kernel), kernel, work: builtIn.work };
 }
 
 export function SmExplorer(): VNode {
@@ -71,7 +71,7 @@ export function SmExplorer(): VNode {
           <Choice
             label="Kernel"
             value={name}
-            options={[...BUILT_INS.keys()]}
+            options={[...BUILT_INS].map(([each, { work }]) => [each, `${each}: ${work}`] as const)}
             onChange={(kernel) => change({ kernel, cycle: null })}
           />
           {taken.map((option) => (
@@ -80,19 +80,19 @@ export function SmExplorer(): VNode {
         </>
       }
     >
-      {({ simulation, playback, kernel }) =>
+      {({ simulation, playback, kernel, work }) =>
         simulation.cannotLaunch !== null ? (
           <Problem text={`It cannot run: ${simulation.cannotLaunch}.`} />
         ) : (
           <>
             <p class="note launched">
-              {counted(kernel.blocks, 'block')} of {counted(kernel.threadsPerBlock, 'thread')}, with{' '}
+              {work}, in {counted(kernel.blocks, 'block')} of {counted(kernel.threadsPerBlock, 'thread')}, with{' '}
               {kernel.registersPerThread} registers a thread. This SM holds {counted(playback.slotCount, 'warp')} at a
               time.
             </p>
             <SmPlayer playback={playback} />
             <Section title="The whole kernel, simulated">
-              <Facts facts={simulationFacts(simulation)} />
+              <Facts facts={simulationFacts(simulation, work)} />
               {simulation.extrapolated && (
                 <p class="note">The cycles above are the start of a run with its loops and waves cut short.</p>
               )}

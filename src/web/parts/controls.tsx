@@ -3,6 +3,7 @@ import { useRef } from 'preact/hooks';
 import { chosenFiles } from '../state/dropped.ts';
 import { problem } from '../state/work.ts';
 import type { PageFile } from '../worker/messages.ts';
+import { Term } from './tip.tsx';
 
 interface FileButtonProps {
   readonly label: string;
@@ -60,7 +61,7 @@ export function Select({ label, value, options, onChange }: ChoiceProps): VNode 
 
 export const Choice = (props: ChoiceProps): VNode => (
   <div class="choice">
-    <span>{props.label}</span>
+    <Term name={props.label} />
     <Select {...props} />
   </div>
 );

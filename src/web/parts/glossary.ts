@@ -72,7 +72,8 @@ const LAUNCHES = {
   blocks: 'The size of the grid. Each block stays on one SM until it ends.',
   block: 'The threads of one block, and the registers and shared memory that it holds while it is resident.',
   'block size': 'Threads in a block. They run as warps of 32.',
-  registers: 'For each thread. An SM has 65,536, a quarter in each partition, and hands them out 256 at a time.',
+  registers:
+    "A thread's own variables, of 4 bytes each. An SM has 65,536, a quarter in each partition, and hands them out 256 at a time.",
   'shared memory': "For each block, static plus dynamic. It is carved out of the SM's L1 array.",
   'shared bytes': 'Shared memory for each block, static plus dynamic.',
   shared: 'Bytes of shared memory for each block.',
@@ -134,6 +135,10 @@ const WARP_STATES = {
 };
 
 const MODELS = {
+  m: 'The rows of the output. In a linear layer, the tokens or samples.',
+  n: "The columns of the output. In a linear layer, the layer's outputs.",
+  k: "The length of each sum, which both inputs share. In a linear layer, the layer's inputs.",
+  layout: 'How the two inputs are stored: N as they are, T transposed. A linear layer, x @ W.T, is NT.',
   cublas: "The predicted time of cuBLAS's kernel, with operands that are not in L2.",
   error: 'How far the model was from measurements of this kind.',
   tiles: 'Each level of tile reuses what it loads: a block from shared memory, a warp from registers.',

@@ -31,11 +31,16 @@ function Counters({ counters }: { counters: NonNullable<Kernel['counters']> }): 
   );
 }
 
-function launchLink(side: Side, { registersPerThread, sharedBytes, grid, block, build }: Kernel): string {
+/** Null for a card that the explorer cannot stand for. Where the profile names none, the explorer says that it assumes one. */
+function launchLink(side: Side, { registersPerThread, sharedBytes, grid, block, build }: Kernel): string | null {
+  const gpu = cardSetting(side, build?.target ?? null);
+  const { name, vendor, computeCapability } = side.report.device;
+  if (!gpu && (name || computeCapability || build?.target || vendor === 'amd')) return null;
+  const axes = (sizes: readonly number[] | null): string | undefined => sizes?.join('x').replace(/(x1)+$/, '');
   const known = {
-    gpu: cardSetting(side, build?.target ?? null),
-    blocks: grid && product(grid),
-    threads: block && product(block),
+    gpu,
+    blocks: axes(grid),
+    threads: axes(block),
     registers: registersPerThread ?? build?.registersPerThread,
     shared: sharedBytes ?? build?.staticSharedBytes,
   };
@@ -49,6 +54,7 @@ export function KernelPanel({ side, index }: { side: Side; index: number }): VNo
   const { launch, counters, build } = kernel;
   const architecture = findArchitecture(device.computeCapability);
   const drawn = launch && architecture && !launch.cannotLaunch && { launch, architecture };
+  const toLaunch = launchLink(side, kernel);
   const facts = kernelFacts(kernel, device.vendor);
   return (
     <aside class="panel" aria-label="Selected kernel" tabIndex={-1}>
@@ -63,7 +69,7 @@ export function KernelPanel({ side, index }: { side: Side; index: number }): VNo
         </button>
       </header>
       <p class="tools">
-        <a href={launchLink(side, kernel)}>Explore its launch</a>
+        {toLaunch && <a href={toLaunch}>Explore its launch</a>}
         {kernel.product && side.gpu?.vendor === 'nvidia' && (
           <a href={linkTo('gemm', { gpu: side.gpu.id, ...kernel.product })}>Explore its product</a>
         )}
@@ -95,7 +101,9 @@ export function KernelPanel({ side, index }: { side: Side; index: number }): VNo
         />
         {!launch && !build && (
           <p class="note">
-            The profile does not record enough of this launch, or of its card, to work out its occupancy.
+            {toLaunch
+              ? 'The profile does not record enough of this launch, or of its card, to work out its occupancy.'
+              : "Occupancy is modelled for NVIDIA's cards from Volta on, where the profile tells which one it is."}
           </p>
         )}
       </Section>

@@ -3,6 +3,7 @@ import { signal } from '@preact/signals';
 
 export const VIEWS = ['report', 'compare', 'launch', 'gemm', 'sm'] as const;
 export type View = (typeof VIEWS)[number];
+const EXPLORERS: readonly View[] = ['launch', 'gemm', 'sm'];
 export type Settings = Readonly<Record<string, string | number | null | undefined>>;
 
 function parsed(): { view: View; params: URLSearchParams } {
@@ -15,6 +16,8 @@ export const route = signal(parsed());
 let knownHash = location.hash;
 /** So that a tab leads back to where the user left it. */
 const lastSettings = new Map<View, Settings>();
+/** The explorers share their card. */
+let lastCard: string | null = null;
 
 function followAddress(): void {
   knownHash = location.hash;
@@ -22,9 +25,17 @@ function followAddress(): void {
 }
 
 addEventListener('hashchange', followAddress);
-route.subscribe(({ view, params }) => lastSettings.set(view, Object.fromEntries(params)));
+route.subscribe(({ view, params }) => {
+  lastSettings.set(view, Object.fromEntries(params));
+  if (EXPLORERS.includes(view)) lastCard = params.get('gpu');
+});
 
-export function linkTo(view: View, settings: Settings = lastSettings.get(view) ?? {}): string {
+const settingsLeftIn = (view: View): Settings => ({
+  ...lastSettings.get(view),
+  ...(EXPLORERS.includes(view) && { gpu: lastCard }),
+});
+
+export function linkTo(view: View, settings: Settings = settingsLeftIn(view)): string {
   const known = Object.entries(settings).flatMap(([name, value]) => (value == null ? [] : [[name, String(value)]]));
   return `#${view}${known.length > 0 ? `?${new URLSearchParams(known)}` : ''}`;
 }

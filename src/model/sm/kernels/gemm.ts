@@ -3,6 +3,8 @@ import type { KernelDescription, StageCopy, Step } from '../kernel.ts';
 
 const FP32_SIDE = 2048;
 const BF16_SIDE = 4096;
+export const FP32_WORK = `${FP32_SIDE}³ in fp32`;
+export const BF16_WORK = `${BF16_SIDE}³ in bf16`;
 
 /** Each operand tile is read by `side / tile` blocks, and only the first has to go to HBM. */
 const reuseHitRate = (side: number, tile: number): number => 1 - tile / side;
