@@ -8,11 +8,11 @@ import { TraceBuilder } from './support/trace-builder.ts';
 const EXAMPLE = 'examples/llama-1b-train.json.gz';
 
 describe('analyze', () => {
-  test('the bundled trace fits two screens and leads with what to do', () => {
+  test('the bundled trace fits one screen', () => {
     const lines = warpsight('analyze', EXAMPLE).stdout.split('\n');
-    expect(lines[2]).toBe('What to change');
+    expect(lines).toContain('What limits it');
     expect(lines.join('\n')).toContain('Use the fused AdamW');
-    expect(lines.length).toBeLessThan(70);
+    expect(lines.length).toBeLessThan(46);
     expect(Math.max(...lines.map((line) => line.length))).toBeLessThanOrEqual(120);
   });
 

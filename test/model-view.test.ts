@@ -18,7 +18,7 @@ test('its phases, and its peak at half and twice the batch, are as measured', as
 });
 
 test('the terminal shows its path, its modules and its memory', () => {
-  const { stdout } = warpsight('analyze', TRACE, '--step-time', '20.7ms');
+  const { stdout } = warpsight('analyze', TRACE, '--step-time', '20.7ms', '--details');
   expect(stdout).toMatch(/Critical path without the profiler\n {2}The step waits for kernels \(9\d%\)/);
   expect(stdout).toMatch(/\n {2}Sage .*\n {3}Linear ×3 /);
   expect(stdout).toMatch(/Memory at the peak of 5.54 GiB\n {2}activations/);

@@ -125,7 +125,17 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     const offered = await page.locator('[data-flag]').evaluateAll((all) => all.map(({ dataset }) => dataset.flag));
     const flags = warpsight('analyze', '--help').stdout.match(/(?<=^ {2})--[\w-]+/gm);
     // The page shows everything in full, has no exit code, and is itself the HTML.
-    const needless = ['--kernel', '--module', '--finding', '--all', '--fail-on', '--jobs', '--html'];
+    const needless = [
+      '--kernel',
+      '--module',
+      '--finding',
+      '--details',
+      '--all',
+      '--save',
+      '--fail-on',
+      '--jobs',
+      '--html',
+    ];
     expect(flags.filter((flag) => !offered.includes(flag)).sort()).toEqual(needless.sort());
 
     await choose('From a file…', 'test/data/h100-calibrated.json');
@@ -165,7 +175,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
       await shows('output', `launch ${launch} of 4`);
     }
     await page.keyboard.press('Escape');
-    const verdict = /harm|sideshow|lever/.exec(await page.locator('#kernel-1').innerText())[0];
+    const verdict = /by design|not the limit|too low/.exec(await page.locator('#kernel-1').innerText())[0];
     await page.getByRole('searchbox').fill(`add ${verdict}`);
     await shows(section('Kernels'), '1 of 2');
   });

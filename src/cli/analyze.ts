@@ -1,5 +1,5 @@
 import { Command, Option } from '@commander-js/extra-typings';
-import { counted } from '../core/format.ts';
+import { counted, shellWords } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import { doubting } from '../core/warnings.ts';
 import { loadGpu } from '../node/user-files.ts';
@@ -38,7 +38,8 @@ export const analyzeCommand = new Command('analyze')
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .addOption(shapesFromOption())
   .addOption(new Option('--fail-on <what>', 'exit with 1 where a compiler log shows this').choices(['spills'] as const))
-  .option('--all', 'show every finding and kernel')
+  .option('--details', 'show every change with its catch, and the tables')
+  .option('--all', 'as --details, with every row of each table')
   .addOption(briefOption())
   .addOption(findingOption())
   .addOption(moduleOption())
@@ -71,5 +72,5 @@ export const analyzeCommand = new Command('analyze')
       csv: async () => (await import('../report/spreadsheet.ts')).reportCsv(report),
       save: () => `${JSON.stringify(report)}\n`,
     });
-    if (mayPrint) printReport(report, label, options);
+    if (mayPrint) printReport(report, { label, files: paths.length > 3 ? 'FILES' : shellWords(paths) }, options);
   });

@@ -13,6 +13,7 @@ import { type Gpu, NUMBER_TYPES, type NumberType } from '../hardware/gpu.ts';
 import { type Launch, modelLaunch } from '../model/launch.ts';
 import { type Achieved, adviseOnOccupancy } from '../model/occupancy-verdict.ts';
 import { loadGpu, withTextOf } from '../node/user-files.ts';
+import { moreOccupancyFact } from '../report/kernels-text.ts';
 import { launchFacts, launchTable } from '../report/launch-text.ts';
 import { facts, section } from '../report/terminal.ts';
 import { asArgument, byteCount, gpuOption, jsonOption, sizes, wholeNumber } from './arguments.ts';
@@ -140,7 +141,7 @@ export const occupancyCommand = new Command('occupancy')
     printResult(result, options.json, (_, screen) =>
       section(
         `${gpu.name} · ${gpu.smCount} SMs · compute capability ${gpu.architecture.computeCapability}`,
-        facts([...launchFacts(launch), ['More occupancy?', advice && `${advice.verdict}: ${advice.reason}`]], screen),
+        facts([...launchFacts(launch), ...(advice ? [moreOccupancyFact(advice.verdict, advice.reason)] : [])], screen),
         screen,
       ),
     );

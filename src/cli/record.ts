@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { counted, duration } from '../core/format.ts';
-import { reportText } from '../report/report-text.ts';
+import { counted, duration, shellWords } from '../core/format.ts';
+import { summaryText } from '../report/summary-text.ts';
 import { cpuReport, cpuText } from './cpu-recording.ts';
 import { printNote, printResult } from './output.ts';
 import { readProfiles } from './reading.ts';
@@ -32,13 +32,15 @@ export const recordCommand = scriptCommand('record')
       );
     }
     const { report, label } = await readProfiles(traces, {});
-    printResult(report, options.json, (_, screen) => reportText(report, label, false, screen));
+    const files = traces.length > 1 ? join(shellWords([out]), 'rank-*.json.gz') : shellWords(traces);
+    printResult(report, options.json, (_, screen) =>
+      summaryText(report, { label, files, script: shellWords(command) }, screen),
+    );
     if (captureFailure)
       printNote(`The graphs' kernels have no shapes: the run that records their capture ${captureFailure}`);
     const host = measured.hostUs === null ? '' : ` The host's own time is ${duration(measured.hostUs)} a step.`;
-    const place = traces.length > 1 ? join(out, 'rank-*.json.gz') : traces[0];
     printNote(
       `Timed ${counted(measured.schedule.timed, 'step')} (${SOURCES[measured.source]}) without the profiler.${host} ` +
-        `To see this again: warpsight analyze ${place}`,
+        `For the details: warpsight analyze ${files} --details`,
     );
   });

@@ -1,4 +1,4 @@
-// What `analyze` prints in place of the whole report: its brief form, or one kernel, module or finding in full.
+// What `analyze` prints: one screen, the details, the brief form, or one kernel, module or finding in full.
 import { Option } from '@commander-js/extra-typings';
 import { maxBy } from '../core/collections.ts';
 import { InputError } from '../core/input-error.ts';
@@ -8,6 +8,7 @@ import { findingDetail, KERNELS_LISTED, moduleDetail, modulePaths, modulesInside
 import { kernelDetail } from '../report/kernels-text.ts';
 import { moduleUs } from '../report/modules-text.ts';
 import { reportText } from '../report/report-text.ts';
+import { type Source, summaryText } from '../report/summary-text.ts';
 import type { Report } from '../result/report.ts';
 import { printResult } from './output.ts';
 
@@ -16,6 +17,7 @@ export const briefOption = () =>
     'kernel',
     'module',
     'finding',
+    'details',
     'all',
   ]);
 export const kernelOption = () =>
@@ -78,11 +80,13 @@ interface PartOptions {
   readonly kernel?: string;
   readonly module?: string;
   readonly finding?: string;
+  readonly details?: boolean;
   readonly all?: boolean;
   readonly json?: boolean;
 }
 
-export function printReport(report: Report, label: string, { json, all = false, ...wanted }: PartOptions): void {
+export function printReport(report: Report, source: Source, { json, all = false, ...wanted }: PartOptions): void {
+  const { label } = source;
   const costliest = (indexes: readonly number[]) =>
     indexes.slice(0, all ? undefined : KERNELS_LISTED).map((index) => briefKernel(report, index));
   if (wanted.brief) process.stdout.write(json ? briefJson(report) : briefMarkdown(report, label));
@@ -101,5 +105,8 @@ export function printReport(report: Report, label: string, { json, all = false, 
     const [row, path] = [report.modules[index]!, modulePaths(report)[index]];
     const result = { ...row, path, inside: modulesInside(report, index), costliestKernels: costliest(row.kernels) };
     printResult(result, json, (_, screen) => moduleDetail(report, index, all, screen));
-  } else printResult(report, json, (_, screen) => reportText(report, label, all, screen));
+  } else
+    printResult(report, json, (_, screen) =>
+      all || wanted.details ? reportText(report, label, all, screen) : summaryText(report, source, screen),
+    );
 }

@@ -77,3 +77,7 @@ export function ranksText(ranks: readonly number[]): string {
   const rest = runs.slice(MOST_RUNS).flat().length;
   return `${ranks.length > 1 ? 'ranks' : 'rank'} ${listed(rest > 0 ? [...shown, `${rest} more`] : shown)}`;
 }
+
+/** Words as a command for a POSIX shell, which takes each as it is. */
+export const shellWords = (words: readonly string[]): string =>
+  words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(' ');

@@ -5,6 +5,7 @@ import type { Report } from '../result/report.ts';
 import { shownStepSaving } from '../result/savings.ts';
 import { nothingToChange, qualifications } from './findings-text.ts';
 import { floorShare, opText } from './kernels-text.ts';
+import { type Growth, largestPortions } from './portions.ts';
 import { clipped } from './terminal.ts';
 
 const MOST_BYTES = 5000;
@@ -16,7 +17,7 @@ const MOST_CLASSES = 3;
 export type Portions = Readonly<Record<'findings' | 'recipes' | 'kernels' | 'notes', number>>;
 
 /** Notes come early, since they say how far the rest can be trusted. */
-const GROWTH: readonly (readonly [keyof Portions, upTo: number])[] = [
+const GROWTH: Growth<keyof Portions> = [
   ['findings', 2],
   ['notes', 2],
   ['kernels', 3],
@@ -32,14 +33,7 @@ const GROWTH: readonly (readonly [keyof Portions, upTo: number])[] = [
 
 /** The fullest text within the limit. */
 export function fitted(render: (portions: Portions) => string): string {
-  let portions: Portions = { findings: 0, recipes: 0, kernels: 0, notes: 0 };
-  for (const [part, upTo] of GROWTH)
-    while (portions[part] < upTo) {
-      const more = { ...portions, [part]: portions[part] + 1 };
-      if (new TextEncoder().encode(render(more)).length > MOST_BYTES) break;
-      portions = more;
-    }
-  return render(portions);
+  return render(largestPortions(GROWTH, (portions) => new TextEncoder().encode(render(portions)).length <= MOST_BYTES));
 }
 
 export const shortName = (text: string): string => clipped(text, LONGEST_NAME);

@@ -25,7 +25,7 @@ function kernelLines({ kernels }: Report, indexes: readonly number[], showAll: b
 export function findingDetail(report: Report, index: number, showAll: boolean, screen: Terminal): string[] {
   const finding = report.findings[index]!;
   return [
-    ...findingLines(finding, index, report, true, screen),
+    ...findingLines(finding, index, report, screen),
     ...section('Its ops, per step', finding.ops.length > 0 ? table(finding.ops, OP_COLUMNS, screen) : [], screen),
     ...kernelLines(report, finding.kernels, showAll, screen),
   ];

@@ -7,7 +7,6 @@ import { shownStepSaving, shownStepUs } from '../result/savings.ts';
 import { limitText } from './limit-text.ts';
 import { type Terminal, wrapped } from './terminal.ts';
 
-const FINDINGS_IN_FULL = 3;
 /** Good kernels reach more of their floors than this. */
 const NEAR_LIMIT_SHARE = 0.5;
 /** A figure this far above its visible parts needs a word. */
@@ -37,8 +36,8 @@ export function savingText(savings: Savings & Partial<Pick<Finding, 'perSample'>
   );
 }
 
-/** What qualifies a finding's saving, as sentences. */
-export function qualifications(finding: Finding, { findings: all, job, steps }: Report): string[] {
+/** What qualifies a finding's saving, as sentences. Those that only explain it come with `inFull`. */
+export function qualifications(finding: Finding, { findings: all, job, steps }: Report, inFull = true): string[] {
   const { paysWith } = finding;
   const partner = 1 + all.findIndex(({ fix }) => fix === paysWith?.fix);
   const others = finding.overlaps
@@ -57,7 +56,8 @@ export function qualifications(finding: Finding, { findings: all, job, steps }: 
         ]
       : []),
     // A job's GPU saving is the average rank's, and its step saving the slowest's.
-    ...(!finding.perSample &&
+    ...(inFull &&
+    !finding.perSample &&
     !job &&
     gpuSavingUs(finding) > 0 &&
     shownSavingUs(finding) > UNEXPLAINED_RATIO * gpuSavingUs(finding)
@@ -65,29 +65,25 @@ export function qualifications(finding: Finding, { findings: all, job, steps }: 
           `Of the saving, ${duration(gpuSavingUs(finding))} is GPU time; the rest is host time, in which the GPU now idles.`,
         ]
       : []),
-    ...(others.length > 0 ? [`Overlaps with ${listed(others)}.`] : []),
+    ...(inFull && others.length > 0 ? [`Overlaps with ${listed(others)}.`] : []),
   ];
 }
 
-export function findingLines(
-  finding: Finding,
-  index: number,
-  report: Report,
-  inFull: boolean,
-  screen: Terminal,
-): string[] {
+export function findingHeading(finding: Finding, index: number, { steps }: Report, screen: Terminal): string[] {
+  const { style } = screen;
+  const title = `${index + 1}. ${printable(finding.title)}`;
+  const saving = savingText(finding, steps);
+  const room = screen.columns - title.length - saving.length;
+  return room >= 2
+    ? [style.bold(title) + ' '.repeat(room) + style.green(saving)]
+    : [style.bold(title), `   ${style.green(saving)}`];
+}
+
+export function findingLines(finding: Finding, index: number, report: Report, screen: Terminal): string[] {
   const { style } = screen;
   const indent = '   ';
-  const title = `${index + 1}. ${printable(finding.title)}`;
-  const saving = savingText(finding, report.steps);
-  const room = screen.columns - title.length - saving.length;
-  const heading =
-    room >= 2
-      ? [style.bold(title) + ' '.repeat(room) + style.green(saving)]
-      : [style.bold(title), indent + style.green(saving)];
-  if (!inFull) return heading;
   return [
-    ...heading,
+    ...findingHeading(finding, index, report, screen),
     ...wrapped([finding.evidence, ...qualifications(finding, report)].join(' '), screen, indent),
     ...(finding.sources.length > 0 ? wrapped(finding.sources.slice(0, 3).join('; '), screen, `${indent}At: `) : []),
     ...finding.code.map((line) => `${indent}  ${style.cyan(printable(line))}`),
@@ -100,12 +96,12 @@ export function nothingToChange(report: Report): string {
   if (castDoubtOn(warnings, 'advice')) return 'No change is advised; see the notes.';
   if (report.heldBack.length > 0) return 'No change surely wins while the host is the limit.';
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
-    return 'The counters show no fault. Each kernel below has its limit and its next experiment.';
+    return 'The counters show no fault. Each kernel has its limit and its next experiment.';
   if (serving?.settings.length)
     return "No change could be priced from this trace. The settings that bear on the server's largest parts are below.";
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
   if (idleShare > 0.3)
-    return `The GPU is idle for ${percent(idleShare)} of the time, for a cause that no known change removes; see below.`;
+    return `The GPU is idle for ${percent(idleShare)} of the time, for a cause that no known change removes.`;
   if (!device.gpu || (floors.coverage ?? 0) < 0.5)
     return 'No change was found, but the profile shows too little to rule one out.';
   if (floors.shareOfTime! < NEAR_LIMIT_SHARE)
@@ -143,16 +139,12 @@ export const heldBackSentences = ({ heldBack, findings, steps }: Report): string
       : [];
   });
 
-export function findingsText(report: Report, showAll: boolean, screen: Terminal): string[] {
+export function findingsText(report: Report, screen: Terminal): string[] {
   const { findings, combined } = report;
   const heldBack = heldBackSentences(report).flatMap((sentence) => wrapped(sentence, screen, ''));
   if (findings.length === 0) return [...wrapped(nothingToChange(report), screen, '  '), ...heldBack];
-  // A cap ranks it low, but the largest gain on the GPU is what counts once the cap is lifted.
-  const freesMost = maxBy(findings, gpuSavingUs);
-  const isInFull = (finding: Finding, index: number): boolean =>
-    showAll || index < FINDINGS_IN_FULL || (finding === freesMost && finding.cappedBy !== null);
   return [
-    ...findings.flatMap((finding, index) => findingLines(finding, index, report, isInFull(finding, index), screen)),
+    ...findings.flatMap((finding, index) => findingLines(finding, index, report, screen)),
     ...(combined ? wrapped(combinedText(report)!, screen, '') : []),
     ...heldBack,
   ];

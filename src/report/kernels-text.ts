@@ -1,5 +1,6 @@
 import { counted, digits, dimensions, duration, percent } from '../core/format.ts';
 import type { Vendor } from '../hardware/gpu.ts';
+import type { OccupancyVerdict } from '../model/occupancy-verdict.ts';
 import { hasHostTag, plainOpName } from '../recognize/host.ts';
 import type { Kernel } from '../result/report.ts';
 import { buildColumns, buildFacts, counterFacts } from './counters-text.ts';
@@ -39,9 +40,23 @@ const rateOrder = (kernel: Kernel): number | null =>
 
 const figure = figureColumn<Kernel>;
 
+/** Beside the figure in a table, and as the answer to "More occupancy?". */
+const VERDICT_WORDS: Readonly<Record<OccupancyVerdict, readonly [string, string]>> = {
+  lever: ['too low', 'would help'],
+  sideshow: ['not the limit', 'would change little'],
+  harm: ['by design', 'would slow it'],
+  unknown: ['', 'not known'],
+};
+
+export const moreOccupancyFact = (verdict: OccupancyVerdict, reason: string): Fact => [
+  'More occupancy?',
+  `${VERDICT_WORDS[verdict][1]}: ${reason}`,
+];
+
 const OCCUPANCY_COLUMN: Column<Kernel> = {
   heading: 'occupancy',
-  cell: ({ launch, occupancyVerdict }) => launch && `${percent(launch.occupancy).padStart(4)} ${occupancyVerdict}`,
+  cell: ({ launch, occupancyVerdict }) =>
+    launch && `${percent(launch.occupancy).padStart(4)} ${VERDICT_WORDS[occupancyVerdict][0]}`.trimEnd(),
   value: ({ launch }) => launch?.occupancy ?? null,
 };
 
@@ -72,7 +87,7 @@ export function kernelColumns(kernels: readonly Kernel[], isWide: boolean): Colu
 
 export const occupancyLegend = (kernels: readonly Kernel[]): string | null =>
   kernels.some(({ launch, totalUs }) => launch && totalUs !== null)
-    ? "Occupancy: the share of an SM's warp slots in use. Raising it would help (lever), do little (sideshow) or harm."
+    ? "Occupancy is how full of threads the GPU's cores are. A fast kernel may keep it low by design, to reuse its data."
     : null;
 
 export function kernelTable(kernels: readonly Kernel[], screen: Terminal): string[] {
@@ -123,10 +138,9 @@ export function kernelFacts(kernel: Kernel, vendor: Vendor | null): Fact[] {
       ifKnown(kernel.tensorCores, (used) => (used ? 'yes' : 'no')) ?? 'not known',
     ],
     ['Bottleneck', totalUs !== null && `${kernel.bottleneck}: ${kernel.bottleneckReason}`],
-    [
-      'More occupancy?',
-      totalUs !== null && vendor !== 'amd' && `${kernel.occupancyVerdict}: ${kernel.occupancyReason}`,
-    ],
+    ...(totalUs !== null && vendor !== 'amd'
+      ? [moreOccupancyFact(kernel.occupancyVerdict, kernel.occupancyReason)]
+      : []),
     ['Next experiment', counters?.nextExperiment],
     [
       'Best change wins',

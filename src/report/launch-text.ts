@@ -92,6 +92,7 @@ export const launchTable = (launches: readonly Launch[], screen: Terminal): stri
       { heading: 'waves', align: 'right', cell: (launch) => ifKnown(launch.waves, digits) },
       {
         heading: 'limited by',
+        wraps: true,
         cell: (launch) => ifKnown(launch.cannotLaunch, (why) => `cannot run: ${why}`) ?? limiterWords(launch),
       },
     ],

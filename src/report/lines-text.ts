@@ -27,7 +27,7 @@ export function lineSentences({ evidence, change, savingUs }: Line, { totalUs }:
   return `${evidence.charAt(0).toUpperCase()}${evidence.slice(1)}. ${advice ?? 'No change here is known to win time.'}`;
 }
 
-function lineText(line: Line, kernel: Kernel, screen: Terminal): string[] {
+export function lineText(line: Line, kernel: Kernel, screen: Terminal): string[] {
   const { style } = screen;
   const saving = lineSavingText(line, kernel);
   const gutter = `  ${String(line.line).padStart(4)} | `;

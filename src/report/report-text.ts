@@ -1,5 +1,4 @@
-// The report as one or two screens: what to change, where the step goes, the costliest kernels.
-
+// The whole report: what to change, where the step goes, the costliest kernels.
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import { RECORDED_CARD_ID } from '../hardware/recorded-card.ts';
@@ -21,7 +20,7 @@ import { memoryLines } from './memory-text.ts';
 import { moduleLines, notRecordedSentences, phaseSentence } from './modules-text.ts';
 import { pathLines } from './path-text.ts';
 import { servingLines } from './serving-text.ts';
-import { ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
+import { clipped, ifKnown, section, type Terminal, table, wrapped } from './terminal.ts';
 
 export const KERNELS_SHOWN = 12;
 const BAR_WIDTH = 30;
@@ -144,16 +143,23 @@ function collectiveLines(report: Report, showAll: boolean, screen: Terminal): st
   return section(`Collectives, per step (${shown.length} of ${collectives.length})`, lines, screen);
 }
 
+export function titleLines(report: Report, label: string, screen: Terminal): string[] {
+  const [name, figures] = [clipped(label, screen.columns), headline(report)];
+  return name.length + figures.length + 3 <= screen.columns
+    ? [`${screen.style.bold(name)} · ${printable(figures)}`]
+    : [screen.style.bold(name), ...wrapped(figures, screen)];
+}
+
 export function reportText(report: Report, label: string, showAll: boolean, screen: Terminal): string[] {
   const { kernels, warnings } = report;
   const shown = showAll ? kernels : kernels.slice(0, KERNELS_SHOWN);
   const hint = screen.style.dim(`  --kernel N shows one in full${showAll ? '' : ', and --all shows everything'}.`);
   return [
-    `${screen.style.bold(printable(label))} · ${printable(headline(report))}`,
-    ...section('What to change', report.steps.meanUs ? findingsText(report, showAll, screen) : [], screen),
+    ...titleLines(report, label, screen),
+    ...section('What to change', report.steps.meanUs ? findingsText(report, screen) : [], screen),
     ...costliestLinesText(report, showAll, screen),
     ...(report.job ? rankLines(report.job, report, showAll, screen) : []),
-    ...servingLines(report, showAll, screen),
+    ...servingLines(report, showAll ? 'all' : 'usual', screen),
     ...graphsLines(report, screen),
     ...section(`Where a step goes${report.job ? ', on the average rank' : ''}`, stepLines(report, screen), screen),
     ...pathLines(report, showAll, screen),

@@ -96,22 +96,27 @@ export function servingSentences({ classes, howToRecord }: Serving, { graphs, de
 
 export const SETTINGS_LEAD = 'Settings to try. What they win depends on the load, so measure it:';
 
-export function servingLines(report: Report, showAll: boolean, screen: Terminal): string[] {
+export function servingLines(report: Report, extent: 'least' | 'usual' | 'all', screen: Terminal): string[] {
   const { serving } = report;
   if (!serving) return [];
-  const shown = classesToShow(serving, showAll);
+  const most = extent === 'least' ? 2 : undefined;
+  const shown = classesToShow(serving, extent === 'all').slice(0, most);
   const [heading, ...rows] = table(shown, classColumns(shown), screen);
-  const settings = serving.settings.flatMap(({ reason, flags }) => [
-    ...wrapped(reason, screen, '  - '),
-    ...flags.flatMap((flag) => wrapped(flag, screen, '      ').map(screen.style.cyan)),
-  ]);
+  const settings = serving.settings
+    .slice(0, most)
+    .flatMap(({ reason, flags }) => [
+      ...wrapped(reason, screen, '  - '),
+      ...flags.flatMap((flag) => wrapped(flag, screen, '      ').map(screen.style.cyan)),
+    ]);
   const hidden = shown.length < serving.classes.length ? ` (${shown.length} of ${serving.classes.length} sizes)` : '';
   return section(
     servingTitle(serving, report) + hidden,
     [
       heading!,
       ...rows.flatMap((row, at) => [row, ...wrapped(partsText(shown[at]!), screen, '    ').map(screen.style.dim)]),
-      ...servingSentences(serving, report).flatMap((sentence) => wrapped(sentence, screen, '  ')),
+      ...servingSentences(serving, report)
+        .slice(0, most)
+        .flatMap((sentence) => wrapped(sentence, screen, '  ')),
       ...(settings.length > 0 ? [...wrapped(SETTINGS_LEAD, screen, '  '), ...settings] : []),
     ],
     screen,

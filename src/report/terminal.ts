@@ -3,6 +3,7 @@ import cliTruncate from 'cli-truncate';
 import colors from 'picocolors';
 import stringWidth from 'string-width';
 import wrapAnsi from 'wrap-ansi';
+import { maxBy } from '../core/collections.ts';
 import { printable } from '../core/format.ts';
 
 export interface Terminal {
@@ -41,6 +42,8 @@ export interface Column<Row> {
   readonly value?: (row: Row) => number | null;
   /** Gives way when the table is too wide for the terminal. */
   readonly elastic?: boolean;
+  /** Gives way too, but goes on in further lines and is never cut. For a reason or any other sentence. */
+  readonly wraps?: boolean;
 }
 
 export const rightColumn = <Row>(heading: string, cell: Column<Row>['cell']): Column<Row> => ({
@@ -55,7 +58,7 @@ export const figureColumn = <Row>(
   format: (value: number) => string,
 ): Column<Row> => ({ ...rightColumn(heading, (row: Row) => ifKnown(value(row), format)), value });
 
-const NARROWEST_ELASTIC = 12;
+const NARROWEST = { elastic: 12, wrapping: 24 };
 
 /** An unknown cell shows as a dash. */
 export function table<Row>(
@@ -65,22 +68,34 @@ export function table<Row>(
 ): string[] {
   const cells = [
     columns.map(({ heading }) => heading),
-    ...rows.map((row) => columns.map(({ cell }) => clipped(cell(row) ?? '-', 200))),
+    ...rows.map((row) => columns.map(({ cell, wraps }) => clipped(cell(row) ?? '-', wraps ? 2000 : 200))),
   ];
   const widths = columns.map((_, index) => cells.reduce((widest, row) => Math.max(widest, widthOf(row[index]!)), 0));
+  const narrowest = columns.map(({ elastic, wraps }) =>
+    wraps ? NARROWEST.wrapping : elastic ? NARROWEST.elastic : Infinity,
+  );
   for (let excess = widths.reduce((total, width) => total + width + 2, 0) - available; excess > 0; excess--) {
-    const widest = Math.max(...widths.filter((_, index) => columns[index]!.elastic));
-    if (widest <= NARROWEST_ELASTIC) break;
-    widths[widths.findIndex((width, index) => width === widest && columns[index]!.elastic)]!--;
+    const widest = maxBy(
+      [...widths.keys()].filter((index) => widths[index]! > narrowest[index]!),
+      (index) => widths[index]!,
+    );
+    if (widest === undefined) break;
+    widths[widest]!--;
   }
-  return cells.map((row, rowIndex) => {
-    const padded = row.map((cell, index) => {
-      const text = clipped(cell, widths[index]!);
-      const padding = ' '.repeat(Math.max(0, widths[index]! - widthOf(text)));
-      return columns[index]!.align ? padding + text : text + padding;
+  return cells.flatMap((row, rowIndex) => {
+    const cellLines = row.map((cell, index) =>
+      columns[index]!.wraps
+        ? wrapAnsi(cell, widths[index]!, { hard: true }).split('\n')
+        : [clipped(cell, widths[index]!)],
+    );
+    return Array.from({ length: Math.max(...cellLines.map(({ length }) => length)) }, (_, lineIndex) => {
+      const padded = cellLines.map(({ [lineIndex]: text = '' }, index) => {
+        const padding = ' '.repeat(Math.max(0, widths[index]! - widthOf(text)));
+        return columns[index]!.align ? padding + text : text + padding;
+      });
+      const line = `  ${padded.join('  ')}`.trimEnd();
+      return rowIndex === 0 ? style.dim(line) : line;
     });
-    const line = `  ${padded.join('  ')}`.trimEnd();
-    return rowIndex === 0 ? style.dim(line) : line;
   });
 }
 

@@ -135,7 +135,9 @@ export function findStartUp(trace: Trace, timeline: Steps): ColdSteps {
     const waitsLonger = (share: number): boolean => excessUs[step]! > share * steady.stepUs;
     const leads = leftOut.size === step && idleUs > steady.mostIdleUs;
     // After a warm-up, a step that is merely slow may allocate as well, so its signs must explain the wait.
-    const hasSign = mayBeFirst(steps[0]!) ? signs.has(step) : signedUs(step) - signedUs(steps.length - 1) > excessUs[step]! / 2;
+    const hasSign = mayBeFirst(steps[0]!)
+      ? signs.has(step)
+      : signedUs(step) - signedUs(steps.length - 1) > excessUs[step]! / 2;
     const isCold =
       (leads && hasSign && waitsLonger(EXCESS.withSign)) ||
       (leads && mayBeFirst(steps[0]!) && ofClass.get(step) && waitsLonger(EXCESS.without)) ||

@@ -115,8 +115,12 @@ function stepsOf(trace: Trace, rows: readonly GpuRow[], durationUs: Float64Array
     for (const row of own) endUs = Math.max(endUs, gpuStartUs[row]! + durationUs[row]!);
     // Where the GPU has caught up with the host by the end, the host was the limit, however late the GPU began.
     const hasCaughtUp = freeUs > earliestUs && endUs - hostEndUs < CAUGHT_UP_SHARE * (hostEndUs - hostStartUs);
-    const showsEarlierWork = hasCaughtUp && outside.some((row) => gpuStartUs[row]! > earliestUs && gpuStartUs[row]! < freeUs);
-    const startUs = Math.max(earliestUs, hasCaughtUp && !showsEarlierWork ? Math.min(freeUs, endUs - hostWorkUs(trace, mark, freeUs)) : freeUs);
+    const showsEarlierWork =
+      hasCaughtUp && outside.some((row) => gpuStartUs[row]! > earliestUs && gpuStartUs[row]! < freeUs);
+    const startUs = Math.max(
+      earliestUs,
+      hasCaughtUp && !showsEarlierWork ? Math.min(freeUs, endUs - hostWorkUs(trace, mark, freeUs)) : freeUs,
+    );
     steps.push({ ...mark, startUs, endUs });
   }
   return steps;

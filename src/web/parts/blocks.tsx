@@ -111,7 +111,8 @@ export function Table<Row>({
   columns: readonly Column<Row>[];
   last?: (row: Row) => VNode;
 }): VNode {
-  const classOf = ({ align, elastic }: Column<Row>): string | undefined => align ?? (elastic ? 'elastic' : undefined);
+  const classOf = ({ align, elastic, wraps }: Column<Row>): string | undefined =>
+    align ?? (wraps ? 'wraps' : elastic ? 'elastic' : undefined);
   return (
     <div class="wide">
       <table class="plain">

@@ -55,7 +55,7 @@ const KERNELS = {
   'tensor cores': 'Whether it uses the matrix units, which are many times faster than the fp32 ones.',
   bottleneck: 'What limits its time. Without counters, many causes look alike and it may be unknown.',
   'more occupancy?':
-    'What more resident warps would do: help (lever), change little (sideshow), or cost the kernel its reuse (harm).',
+    'What more resident warps would do. They hide waiting, but take registers and shared memory from reuse.',
   'next experiment': 'The change that the counters point to.',
   'best change wins':
     'What the best single change is predicted to take off this kernel. It is not the gap to the floor.',

@@ -24,7 +24,7 @@ const WIDTHS_PX: Readonly<Record<string, number>> = {
   '#': 48,
   time: 72,
   bottleneck: 152,
-  occupancy: 120,
+  occupancy: 136,
   grid: 104,
   "op's rate": 92,
   rate: 92,

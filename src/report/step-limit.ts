@@ -1,0 +1,62 @@
+// What limits a step, in a word and in a sentence, for the top of the terminal's report and of the page.
+import { maxBy } from '../core/collections.ts';
+import { listed, percent } from '../core/format.ts';
+import { sumBy } from '../core/numbers.ts';
+import { doubting, type Warning } from '../core/warnings.ts';
+import type { Report } from '../result/report.ts';
+import { clipped } from './terminal.ts';
+
+/** A part of the step from this share up is its limit, since the kernels could only win back the rest. */
+const LIMITING_SHARE = 0.2;
+const KINDS_NAMED = 3;
+const LONGEST_ACTIVITY = 60;
+
+export interface StepLimit {
+  readonly name: string;
+  readonly sentence: string;
+}
+
+function kernelMix({ kernelUsByKind }: Report['steps']): string {
+  const kinds = kernelUsByKind.filter(({ kind }) => kind !== 'communication');
+  const allUs = sumBy(kinds, ({ perStepUs }) => perStepUs);
+  return listed(
+    kinds
+      .filter(({ perStepUs }) => perStepUs >= 0.05 * allUs && perStepUs > 0)
+      .slice(0, KINDS_NAMED)
+      .map(({ kind, perStepUs }) => `${kind === 'gemm' ? 'matrix products' : kind} ${percent(perStepUs / allUs)}`),
+  );
+}
+
+/** Null where there is no timeline to tell it from. */
+export function stepLimit({ steps, hasTimeline }: Report): StepLimit | null {
+  const { mean, unprofiledUs, likelyUnprofiledUs, stalledUs, idleUsByHostActivity } = steps;
+  if (!hasTimeline || !mean?.durationUs) return null;
+  // The profiler lengthens the idle time and little else, so the step is judged without it.
+  const busyUs = mean.durationUs - mean.idleUs;
+  const stepUs = Math.max(busyUs, unprofiledUs ?? likelyUnprofiledUs ?? mean.durationUs);
+  const isEstimate = unprofiledUs === null && Math.abs(stepUs / mean.durationUs - 1) > 0.05;
+  const share = (us: number): string =>
+    isEstimate ? `about ${percent(us / stepUs)} of a step without the profiler` : `${percent(us / stepUs)} of the step`;
+
+  const idleUs = stepUs - busyUs;
+  const wait = maxBy(idleUsByHostActivity, ({ perStepUs }) => perStepUs);
+  const where =
+    wait && wait.perStepUs >= mean.idleUs / 3
+      ? `, most of all while the host is in ${clipped(wait.activity, LONGEST_ACTIVITY)}`
+      : '';
+  const waits: [number, string, string][] = [
+    (stalledUs ?? 0) > mean.idleUs / 2
+      ? [idleUs, 'Stalls', `The GPU is idle for ${share(idleUs)}, mostly with work already queued.`]
+      : [idleUs, 'The host', `The GPU waits for the CPU to give it work for ${share(idleUs)}${where}.`],
+    [mean.communicationUs, 'Communication', `Only collectives run for ${share(mean.communicationUs)}.`],
+    [mean.copyUs, 'Copies', `Only copies run for ${share(mean.copyUs)}.`],
+  ];
+  const [us, name, sentence] = maxBy(waits, ([each]) => each)!;
+  if (us >= Math.min(LIMITING_SHARE * stepUs, mean.computeUs) && us > 0) return { name, sentence };
+  const mix = kernelMix(steps);
+  return { name: 'The kernels', sentence: `They run for ${share(mean.computeUs)}${mix && `: ${mix}`}.` };
+}
+
+/** The notes that belong beside the answer, since they say how far it can be trusted. */
+export const doubtsOn = (warnings: readonly Warning[]): Warning[] =>
+  doubting(warnings, 'totals', 'ending', 'files', 'steps', 'card', 'advice');
