@@ -16,13 +16,13 @@ function kill(id: number): void {
 
 function inherited(id: string, variable: string): boolean {
   try {
-    return readFileSync(`/proc/${id}/environ`).includes(`${variable}\0`);
+    return readFileSync(`/proc/${id}/environ`).includes(variable);
   } catch {
     return false;
   }
 }
 
-/** With SIGKILL, since scripts answer gentler signals by saving a checkpoint. `variable` is `NAME=value`. */
+/** With SIGKILL, since scripts answer gentler signals by saving a checkpoint. `variable` is `NAME=value`, or its start. */
 export async function endProcesses(variable: string): Promise<void> {
   const survivors = (): number[] =>
     (existsSync('/proc') ? readdirSync('/proc') : [])

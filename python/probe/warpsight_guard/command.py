@@ -35,14 +35,14 @@ def confine(spec: Spec, writable: list[str], channel: socket.socket) -> None:
         socket.send_fds(channel, [b"+"], [seccomp.install()])
 
 
-def become_command(spec: Spec, log: int, writable: list[str], channel: socket.socket) -> None:
+def become_command(spec: Spec, output: int, writable: list[str], channel: socket.socket) -> None:
     """Sends the supervisor its listener, and the cause if the command cannot be started."""
     stage = "guard"
     try:
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for stream in (1, 2):
-            os.dup2(log, stream)
+            os.dup2(output, stream)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         if sys.platform == "linux":
@@ -61,12 +61,12 @@ def become_command(spec: Spec, log: int, writable: list[str], channel: socket.so
         os._exit(1)
 
 
-def follow(spec: Spec, files: Files, log: int, turn: int, writable: list[str]) -> None:
+def follow(spec: Spec, files: Files, output: int, turn: int, writable: list[str]) -> None:
     """Never returns: a node's other ranks may still need the guard, so the warden ends this process."""
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     child = os.fork()
     if child == 0:
-        become_command(spec, log, writable, theirs)
+        become_command(spec, output, writable, theirs)
     watch, poller, supervisor = Watch(child), select.poll(), None
     poller.register(ours, select.POLLIN)
     while True:

@@ -7,6 +7,7 @@ import errno
 import fcntl
 import ipaddress
 import os
+import re
 import socket
 import struct
 
@@ -22,6 +23,8 @@ SERVICES = (
     *("/run/nscd", "/run/nslcd", "/var/lib/sss/pipes", "/run/systemd/userdb", "/run/systemd/resolve"),
     *("/run/nvidia-persistenced", "/run/nvidia-fabricmanager", "/tmp/nvidia-mps"),
 )
+# These would run a program outside the guard, so they stay closed even where the network is open.
+STARTS_PROGRAMS = re.compile(r"/tmux-|/screen/|docker|podman|containerd|/bus$|/dbus/|/systemd/private")
 
 
 def set_up_namespace(spec: Spec, root: str) -> None:
@@ -72,7 +75,7 @@ class Network:
 
     def connects_locally(self, path: str) -> None:
         if self.files.is_users_socket(path):
-            if self.spec.network != "open" and not is_within(path, *self.services):
+            if not is_within(path, *self.services) and (self.spec.network != "open" or STARTS_PROGRAMS.search(path)):
                 raise Refusal("socket", path, errno.ECONNREFUSED)
             self.files.reach(path)
 

@@ -114,8 +114,8 @@ class Overlay:
             except OSError:
                 mount("overlay", target, "overlay", 0, f"{options},{second}")
 
-    def cover(self, path: str, target: str) -> None:
-        """Mounts an overlay of the real `path`."""
+    def cover(self, path: str, target: str, written: str | None = None) -> None:
+        """Mounts an overlay of the real `path`, beneath which the folder `written` is about to be written."""
         lower, place = self.real + path, self.layers
         if path == os.path.realpath(SHARED_MEMORY):
             # Shared memory stays memory, which CUDA can pin, and stays as small as it is.
@@ -127,28 +127,28 @@ class Overlay:
             mount("tmpfs", place, "tmpfs", 0, size)
         layer = self.new_layer(lower, place)
         if not self.is_privileged:
-            self.prepare_foreign_folders(path, f"{layer}/upper")
+            self.prepare_foreign_folders(path, f"{layer}/upper", written)
         self.mount_layers(lower, layer, target)
 
-    def prepare_foreign_folders(self, top: str, upper: str) -> None:
+    def prepare_foreign_folders(self, top: str, upper: str, written: str | None) -> None:
         """Without privileges, an overlay cannot copy a folder of another owner or group, so those are made for it."""
-        for wanted in self.wanted:
+        for wanted in {*self.wanted, written or top}:
             folder = top
             for name in os.path.relpath(wanted, top).split("/") if is_within(wanted, top) else []:
                 folder = os.path.normpath(f"{folder}/{name}")
                 with contextlib.suppress(OSError):
                     self.make_like(self.real + folder, f"{upper}/{os.path.relpath(folder, top)}")
-        project = self.spec.cwd
-        if is_within(project, top) and is_foreign(os.stat(self.real + project)):
-            deadline_s, folders = time.monotonic() + PREPARING_S, [project]
-            for folder in folders:
-                with contextlib.suppress(OSError), os.scandir(self.real + folder) as entries:
-                    self.make_like(self.real + folder, f"{upper}/{os.path.relpath(folder, top)}")
-                    for entry in entries:
-                        if time.monotonic() > deadline_s:
-                            return
-                        if entry.is_dir(follow_symlinks=False):
-                            folders.append(f"{folder}/{entry.name}")
+        is_projects = is_within(self.spec.cwd, top) and is_foreign(os.stat(self.real + self.spec.cwd))
+        folders = [written, top] if written else [self.spec.cwd] if is_projects else []
+        deadline_s = time.monotonic() + PREPARING_S
+        for folder in folders:
+            with contextlib.suppress(OSError), os.scandir(self.real + folder) as entries:
+                self.make_like(self.real + folder, f"{upper}/{os.path.relpath(folder, top)}")
+                for entry in entries:
+                    if time.monotonic() > deadline_s:
+                        return
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}/{entry.name}")
 
     def beneath(self, path: str) -> list[Mount]:
         return [each for each in self.mounts if each.path != path and is_within(each.path, path)]

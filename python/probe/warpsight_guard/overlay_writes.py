@@ -5,16 +5,18 @@ All of this happens inside the view, so a mistake here cannot reach a real file.
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
 import stat
 import tempfile
+from pathlib import PurePath
 
 from . import linux
-from .overlay import SHARED_MEMORY, Overlay, is_foreign, pin
+from .overlay import SHARED_MEMORY, Overlay, is_foreign, pin, short_names
 from .spec import LARGE_BYTES, is_within
-from .writes import DONE, Answer, Files, Refusal, Write, lstat
+from .writes import AT_REMOVEDIR, DONE, Answer, Files, Refusal, Write, lstat
 
 # When its folder is renamed, a file above this size is pinned in the new place instead of being copied there.
 LARGEST_MOVED_BYTES = 2**22
@@ -34,6 +36,7 @@ class OverlayWrites(Files):
     def __init__(self, overlay: Overlay) -> None:
         self.overlay, self.spec = overlay, overlay.spec
         self.prepared: set[str] = set()
+        self.covered: list[str] = []
 
     def reach(self, socket: str) -> None:
         # An overlay shows a socket, but does not lead to its server.
@@ -72,6 +75,10 @@ class OverlayWrites(Files):
             return None
         if write.kind == "remove":
             self.unmount_for_removal(path)
+            # The caller may hold a descriptor of the folder from before that was covered.
+            if is_within(path, *self.covered):
+                (os.rmdir if write.flags & AT_REMOVEDIR else os.unlink)(path)
+                return DONE
         elif self.is_larger(path, LARGE_BYTES) and not write.empties:
             if write.kind == "describe":
                 return DONE
@@ -93,23 +100,29 @@ class OverlayWrites(Files):
             return
         if os.path.samestat(seen, real) and not is_read_only(folder):
             # It was mounted after the view was built.
-            top = folder
-            while not linux.is_mount(top):
-                top = os.path.dirname(top)
-            linux.make_read_only(top)
-        if os.access(self.overlay.real + folder, os.W_OK) and self.is_blocked(folder):
-            inner = [each.path for each in linux.mounts() if each.is_reachable and is_within(each.path, folder)]
-            kept = {path: os.open(path, os.O_PATH) for path in inner if path != folder}
-            try:
-                self.overlay.cover(folder, folder)
-                for path, descriptor in kept.items():
-                    linux.mount(f"/proc/self/fd/{descriptor}", path, None, linux.MS_BIND)
-            except OSError:
-                return
-            finally:
-                for descriptor in kept.values():
-                    os.close(descriptor)
+            mount_point = folder
+            while not linux.is_mount(mount_point):
+                mount_point = os.path.dirname(mount_point)
+            linux.make_read_only(mount_point)
+        top: str | None = None
+        for each in map(str, (folder, *PurePath(folder).parents)):
+            if not self.is_blocked(each):
+                break
+            top = each if os.access(self.overlay.real + each, os.W_OK) else top
+        if top:
+            # If this fails, so does the write, and the kernel says why.
+            with contextlib.suppress(OSError):
+                self.cover(top, folder)
         self.prepared.add(folder)
+
+    def cover(self, top: str, written: str) -> None:
+        inner = [each.path for each in linux.mounts() if each.is_reachable and is_within(each.path, top)]
+        inner = [path for path in inner if path != top]
+        with short_names(*inner) as names:
+            self.overlay.cover(top, top, written)
+            for path, name in zip(inner, names):
+                linux.mount(name, path, None, linux.MS_BIND)
+        self.covered.append(top)
 
     def is_blocked(self, folder: str) -> bool:
         if self.overlay.is_privileged:
@@ -130,8 +143,13 @@ class OverlayWrites(Files):
 
     def unmount_for_removal(self, path: str) -> None:
         is_guards_mount = os.path.isdir(path) and linux.is_mount(path) and not linux.is_mount(self.overlay.real + path)
-        if is_pinned(path) or (is_guards_mount and not os.listdir(path)):
+        if is_pinned(path):
             linux.unmount(path)
+        elif is_guards_mount and not os.listdir(path):
+            linux.unmount(path)
+            # What the mount hid was removed above it.
+            shutil.rmtree(path)
+            os.mkdir(path)
 
     def link(self, source: str, path: str) -> Answer:
         facts = lstat(source)

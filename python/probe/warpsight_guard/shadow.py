@@ -10,6 +10,7 @@ import contextlib
 import errno
 import itertools
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -53,13 +54,8 @@ class Shadow(Files):
     def build(self) -> None:
         os.mkdir(self.root)
         self.fill(self.root, "/")
-        folder = ""
-        for name in filter(None, self.project.split("/")):
-            folder = f"{folder}/{name}"
-            # Its parent may be a folder that can be passed but not listed.
-            if not os.path.lexists(self.root + folder):
-                os.symlink(STAND_IN + folder[1:], self.root + folder)
-            self.unfold(self.root + folder, folder)
+        for folder in (self.project, *(os.path.realpath(self.spec.env[name]) for name in self.spec.shadowed)):
+            self.unfold_down_to(folder)
         left, folders = MOST_EAGER_ENTRIES, [self.project]
         for folder in folders:
             for name in sorted(set(os.listdir(self.root + folder)) - LEFT_WHOLE):
@@ -71,21 +67,36 @@ class Shadow(Files):
                         self.unfold(self.root + real, real)
                         folders.append(real)
 
+    def unfold_down_to(self, path: str) -> None:
+        folder = ""
+        for name in filter(None, path.split("/")):
+            folder = f"{folder}/{name}"
+            if not os.path.isdir(folder):
+                return
+            # Its parent may be a folder that can be passed but not listed.
+            if not os.path.lexists(self.root + folder):
+                os.symlink(STAND_IN + folder[1:], self.root + folder)
+            if real_path(self.root + folder):
+                self.unfold(self.root + folder, folder)
+
     def is_left_whole(self, real: str) -> bool:
+        """Python environments stay in place, since compiled code is cached by their paths."""
         is_environment = any(os.path.exists(f"{real}/{name}") for name in ("pyvenv.cfg", "conda-meta"))
-        return is_environment or is_within(real, os.path.dirname(self.spec.folder), "/proc", "/sys", "/dev")
+        ours = (self.spec.probe, os.path.dirname(self.spec.folder), *self.spec.doors, *self.spec.live)
+        return is_environment or is_within(real, *ours, "/proc", "/sys", "/dev")
 
-    def moved(self, word: str) -> str:
+    def moved(self, text: str) -> str:
         """An argument or a variable, with the paths that lie in the project turned to the shadow."""
-        start, mark, value = word.rpartition("=")
-        paths = [self.root + path if self.is_in_project(path) else path for path in value.split(":")]
-        return start + mark + ":".join(paths)
 
-    def is_in_project(self, path: str) -> bool:
-        projects = [self.project, self.spec.env.get("PWD", "")]
-        is_same = os.path.realpath(projects[1]) == projects[0] and os.path.exists(self.root + projects[1])
-        is_ours = is_within(path, self.spec.probe, os.path.dirname(self.spec.folder), *self.spec.doors)
-        return projects[0] != "/" and is_within(path, *projects[: 1 + is_same]) and not is_ours
+        def move(match: re.Match[str]) -> str:
+            folders = itertools.accumulate(match[2].split("/")[1:], os.path.join, initial=self.project)
+            stays = any(map(self.is_left_whole, itertools.islice(folders, 1, None)))
+            return match[0] if stays else self.root + self.project + match[2]
+
+        typed = self.spec.env.get("PWD", "")
+        names = {self.project, *([typed] if typed[:1] == "/" and os.path.realpath(typed) == self.project else [])}
+        pattern = rf"(?<![\w./-])({'|'.join(map(re.escape, names))})(?![\w.-])((?:/[^\s:;,'\"]*)?)"
+        return text if self.project == "/" else re.sub(pattern, move, text)
 
     def fill(self, folder: str, real: str) -> None:
         for entry in entries(real):

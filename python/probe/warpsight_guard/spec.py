@@ -16,7 +16,7 @@ class Spec(SimpleNamespace):
     command: list[str]
     cwd: str
     env: dict[str, str]
-    log: str
+    plan: str  # A file that stays locked for as long as the guard lives.
     folder: str  # The run's own. The guard keeps its layers here.
     doors: list[str]  # Folders that the command really writes.
     live: list[str]  # Folders that it reads while warpsight writes them.
@@ -31,7 +31,9 @@ class Spec(SimpleNamespace):
 
 
 def tell(event: str, **facts: object) -> None:
-    os.write(1, (json.dumps({"event": event, **facts}) + "\n").encode())
+    line = (json.dumps({"event": event, **facts}) + "\n").encode()
+    while line:
+        line = line[os.write(1, line) :]
 
 
 def is_within(path: str, *folders: str) -> bool:

@@ -17,7 +17,7 @@ from .linux import AT_FDCWD
 from .network import Network
 from .seccomp import Call, Listener
 from .spec import Spec, tell
-from .writes import Answer, Files, Refusal, Write
+from .writes import AT_REMOVEDIR, Answer, Files, Refusal, Write
 
 PATH_MAX = 4096
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = 0x100, 0x400
@@ -49,7 +49,7 @@ SHAPES = {
         "symlink": Shape("create", (None, 1)),
         "symlinkat": Shape("create", (1, 2)),
         "unlink rmdir": Shape("remove", PLAIN),
-        "unlinkat": Shape("remove", AT),
+        "unlinkat": Shape("remove", AT, flags=2),
         "rename": Shape("rename", (None, 1), source=PLAIN),
         "renameat": Shape("rename", (2, 3), source=AT),
         "renameat2": Shape("rename", (2, 3), flags=4, source=AT),
@@ -126,6 +126,7 @@ class Supervisor:
 
         kind, place, follows, flags_at, source = SHAPES[held.name]
         flags = 0 if flags_at is None else held.args[flags_at] & 0xFFFFFFFF
+        flags |= AT_REMOVEDIR if held.name == "rmdir" else 0
         empties = held.name == "creat" or (kind == "truncate" and held.args[1] == 0)
         if kind == "open":
             empties = empties or bool(flags & os.O_TRUNC)
@@ -133,6 +134,8 @@ class Supervisor:
                 return Write("create", f"{path_at(place, True)}/(a file without a name)")
             if flags & os.O_CREAT and flags & os.O_EXCL:
                 kind, follows = "create", False
+            elif held.name != "creat" and not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
+                kind = "create"
         elif kind == "describe" and flags & AT_SYMLINK_NOFOLLOW:
             follows = False
         origin = path_at(source, kind == "link" and bool(flags & AT_SYMLINK_FOLLOW)) if source else None

@@ -8,6 +8,7 @@ child, the keeper, enters the guard and starts the command.
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -24,6 +25,7 @@ from .spec import Spec, read, tell, write
 from .writes import Files
 
 LONGEST_ENDING_S = 60
+OUTPUT_BYTES = 2**18
 # While this descriptor is open, the janitor leaves warpsight's scratch folder alone.
 JANITORS_INPUT = 3
 
@@ -75,25 +77,24 @@ def enter_shadow(spec: Spec) -> Shadow:
         shadow.build()
     spec.command = [shadow.moved(word) for word in spec.command]
     moved = {name: shadow.moved(value) for name, value in spec.env.items() if name != "HOME"}
-    for name in spec.shadowed:
-        moved[name] = shadow.root + os.path.realpath(spec.env[name])
+    moved.update({name: shadow.root + os.path.realpath(spec.env[name]) for name in spec.shadowed})
     # An AF_UNIX path holds about a hundred characters, and multiprocessing puts its sockets in TMPDIR.
-    if "TMPDIR" in spec.shadowed:
-        with contextlib.suppress(FileExistsError):
-            os.symlink(moved["TMPDIR"], f"{spec.folder}/t")
-        moved["TMPDIR"] = f"{spec.folder}/t"
+    short = f"{SHARED_MEMORY}/warpsight-{os.urandom(4).hex()}"
+    with contextlib.suppress(OSError):
+        if "TMPDIR" in spec.shadowed and shadow.is_writable(short):
+            os.symlink(moved["TMPDIR"], short)
+            moved["TMPDIR"] = short
     spec.cwd = shadow.root + spec.cwd
     spec.env = {**spec.env, **moved, "PWD": spec.cwd}
     return shadow
 
 
-def keep(spec: Spec) -> None:
+def keep(spec: Spec, output: int) -> None:
     try:
         if sys.platform == "linux":
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         os.makedirs(spec.folder, exist_ok=True)
-        log = os.open(spec.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         turn = os.open(f"{spec.folder}/turn", os.O_RDWR | os.O_CREAT)
         # This process's number as the machine knows it, which the node's other tasks join.
         process = int(os.readlink("/proc/self")) if sys.platform == "linux" else os.getpid()
@@ -104,7 +105,7 @@ def keep(spec: Spec) -> None:
             files = enter_shadow(spec)
             writable = [*files.writable, SHARED_MEMORY]
         tell("ready", process=process)
-        command.follow(spec, files, log, turn, writable)
+        command.follow(spec, files, output, turn, writable)
     except BaseException as error:
         tell("failed", stage="guard", cause=str(error) or repr(error))
     finally:
@@ -143,8 +144,14 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
+def read_tail(printed: int, tail: bytearray) -> None:
+    tail += os.read(printed, OUTPUT_BYTES)
+    del tail[:-OUTPUT_BYTES]
+
+
 def main() -> None:
     spec = Spec(**json.loads(sys.stdin.buffer.readline()))
+    fcntl.flock(os.open(spec.plan, os.O_RDWR), fcntl.LOCK_EX)
     os.set_inheritable(JANITORS_INPUT, False)
     # A scheduler signals every process of a job. warpsight hears it too, and ends the run in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -154,17 +161,22 @@ def main() -> None:
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         if spec.mode == "overlay":
             become_privileged(spec)
-        is_alive, lives = os.pipe()
+        (is_alive, lives), (printed, output) = os.pipe(), os.pipe()
         keeper = os.fork()
     except OSError as error:
         return tell("failed", stage="guard", cause=f"no namespace could be made ({error.strerror})")
     if keeper == 0:
-        keep(spec)
+        keep(spec, output)
     os.close(lives)
-    select.select([sys.stdin, is_alive], [], [])
+    tail = bytearray()
+    while select.select([sys.stdin, is_alive, printed], [], [])[0] == [printed]:
+        read_tail(printed, tail)
     end_processes(keeper)
+    while select.select([printed], [], [], 0)[0]:
+        read_tail(printed, tail)
     with contextlib.suppress(OSError):
-        tell("space", freeBytes=shutil.disk_usage(os.path.dirname(spec.log)).free)
+        free_bytes = shutil.disk_usage(os.path.dirname(spec.folder)).free
+        tell("over", output=tail.decode(errors="replace"), freeBytes=free_bytes)
     if not spec.join:
         with contextlib.suppress(FileNotFoundError):
             for path in set(read(shared_memory_list(spec)).split("\0")[:-1]):

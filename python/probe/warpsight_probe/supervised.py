@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import fcntl
 import json
 import mmap
 import os
@@ -41,8 +42,13 @@ def send(plan: dict[str, Any], name: str, message: dict[str, Any]) -> None:
 
 
 def is_abandoned(plan: dict[str, Any]) -> bool:
-    """Whether the run is over. The guard then ends this process, unless the guard was itself killed."""
-    return not os.path.isdir(plan["mailbox"])
+    """Whether the guard, which would end this process, has been killed. It holds a lock on the plan while it lives."""
+    try:
+        with open(plan["path"], "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
 
 
 def exit_when_abandoned(plan: dict[str, Any]) -> NoReturn:
@@ -70,7 +76,7 @@ def ranks_here(ranks: int) -> int:
 
 def install(plan_path: str) -> None:
     with open(plan_path, "rb") as file:
-        plan = json.load(file)
+        plan = {**json.load(file), "path": plan_path}
         # This shows the guard that the probe is in this process, and in those that it forks.
         _mapped_plans.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     shim.install(plan["shim"])

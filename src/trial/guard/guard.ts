@@ -1,7 +1,7 @@
 // Chooses how this machine can guard a command's runs: by an overlay, or else by Landlock, or else not at all.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { mkdir, realpath } from 'node:fs/promises';
+import { mkdir, realpath, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -54,9 +54,11 @@ async function findPython(program: string, project: string): Promise<string> {
 async function obstacleTo(guard: Guard): Promise<string | null> {
   const { mode, supervised, network, scratch } = guard;
   const door = join(scratch, 'check');
+  const plan = join(door, 'plan');
   await mkdir(door, { recursive: true });
+  await writeFile(plan, '');
   const warden = startWarden(guard.python, guard.janitor, {
-    ...{ mode, supervised, network, command: [], env: {}, log: join(door, 'log'), folder: join(scratch, mode) },
+    ...{ mode, supervised, network, command: [], env: {}, plan, folder: join(scratch, mode) },
     // A shadow of the project would take time and show nothing.
     cwd: mode === 'overlay' ? guard.project : door,
     ...{ doors: [door], live: [], shadowed: [], peers: [], addresses: [], hostnames: [], startedS: 0, join: null },

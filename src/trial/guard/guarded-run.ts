@@ -1,5 +1,5 @@
 // One start of the command on this machine, inside its guard.
-import { mkdir, mkdtemp, open, realpath, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, realpath, writeFile } from 'node:fs/promises';
 import { hostname, networkInterfaces } from 'node:os';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
@@ -10,7 +10,6 @@ import type { Guard } from './guard.ts';
 import { removeFolder } from './scratch.ts';
 import { refusalSchema, startWarden, type WardenEvent } from './warden.ts';
 
-const OUTPUT_BYTES = 2 ** 18;
 const NEARLY_FULL_BYTES = 2 ** 20;
 
 export const stopSchema = z.union([
@@ -81,23 +80,11 @@ function stopIn(event: WardenEvent, program: string, { isAlone }: Guard): Stop |
   );
 }
 
-async function tailOf(path: string): Promise<string> {
-  const log = await open(path, 'a+');
-  try {
-    const from = Math.max(0, (await log.stat()).size - OUTPUT_BYTES);
-    const { buffer, bytesRead } = await log.read(Buffer.alloc(OUTPUT_BYTES), 0, OUTPUT_BYTES, from);
-    return buffer.toString('utf8', 0, bytesRead);
-  } finally {
-    await log.close();
-  }
-}
-
 export async function startGuarded(
   guard: Guard,
   { command, plan, exchange, peers = [], shared }: Launch,
 ): Promise<GuardedRun> {
   const own = await mkdtemp(join(guard.scratch, 'r'));
-  const log = join(own, 'log');
   // All of a node's tasks see the same folders, since only the first one's are let into the view.
   const [folder, startedS] = [shared?.folder ?? join(own, 'g'), shared?.startedS ?? Date.now() / 1e3];
   const [door, bytecode] = [join(dirname(folder), 'open'), join(dirname(dirname(folder)), 'bytecode')];
@@ -110,7 +97,7 @@ export async function startGuarded(
   const env = scriptEnvironment(guard, door, planPath);
   const warden = startWarden(guard.python, guard.janitor, {
     ...{ mode: guard.mode, supervised: guard.supervised, network: guard.network, cwd: guard.project },
-    ...{ command, env, log, folder, startedS, peers, join: shared?.process ?? null },
+    ...{ command, env, plan: planPath, folder, startedS, peers, join: shared?.process ?? null },
     doors: [door, bytecode, exchange, ...guard.caches.doors],
     live: plan.changes ? [await realpath(dirname(plan.changes))] : [],
     shadowed: Object.keys(shadowedFolders(guard)),
@@ -127,12 +114,15 @@ export async function startGuarded(
     },
     async end() {
       await warden.end();
+      const over = warden.events.find((each) => each.event === 'over');
       // A warden that was killed has ended nothing.
-      if (!warden.events.some(({ event }) => event === 'space')) await endProcesses(`WARPSIGHT_PLAN=${planPath}`);
-      const output = (await tailOf(log)).replaceAll(shim.shadow, '');
+      if (!over) await endProcesses(`WARPSIGHT_PLAN=${planPath}`);
       await removeFolder(own);
-      const isFull = warden.events.some((each) => each.event === 'space' && each.freeBytes < NEARLY_FULL_BYTES);
-      return { output, refusals: refusals(), fullDisk: isFull ? dirname(guard.scratch) : null };
+      return {
+        output: over?.output.replaceAll(shim.shadow, '') ?? '',
+        refusals: refusals(),
+        fullDisk: over && over.freeBytes < NEARLY_FULL_BYTES ? dirname(guard.scratch) : null,
+      };
     },
   };
 }

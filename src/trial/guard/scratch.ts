@@ -8,6 +8,7 @@ import { lstat, mkdtemp, readdir, rm } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { endProcesses } from '../processes.ts';
 
 /** A script or an overlay may leave folders that even their owner cannot list. Neither command follows a link. */
 const REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }';
@@ -30,14 +31,16 @@ function hasEnded(id: number): boolean {
 export const removeFolder = (path: string): Promise<unknown> =>
   rm(path, { recursive: true, force: true }).catch(() => promisify(execFile)('/bin/sh', ['-c', REMOVE, 'sh', path]));
 
-/** Removes the folders that `ownedFolder` made in `parent` for processes that have ended. */
+/** Removes the folders that `ownedFolder` made in `parent` for processes that have ended, and what still runs there. */
 export async function sweep(parent: string, prefix: string): Promise<void> {
   const start = `${prefix}${placeOfProcesses()}-`;
   for (const name of await readdir(parent).catch(() => [])) {
     const owner = name.startsWith(start) && /^(\d+)-\w{6}$/.exec(name.slice(start.length))?.[1];
     const facts = owner && hasEnded(Number(owner)) ? await lstat(join(parent, name)).catch(() => null) : null;
-    if (facts?.isDirectory() && facts.uid === process.getuid?.())
+    if (facts?.isDirectory() && facts.uid === process.getuid?.()) {
+      await endProcesses(`WARPSIGHT_PLAN=${join(parent, name)}/`);
       await removeFolder(join(parent, name)).catch(() => {});
+    }
   }
 }
 

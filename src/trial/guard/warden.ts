@@ -14,7 +14,7 @@ export interface Spec {
   readonly command: readonly string[];
   readonly cwd: string;
   readonly env: NodeJS.ProcessEnv;
-  readonly log: string;
+  readonly plan: string;
   readonly folder: string;
   readonly doors: readonly string[];
   readonly live: readonly string[];
@@ -37,7 +37,7 @@ const eventSchema = z.discriminatedUnion('event', [
   z.object({ event: z.literal('unentered'), obstacle: z.string() }),
   z.object({ event: z.literal('delegated'), program: z.string() }),
   z.object({ event: z.literal('launcher'), command: z.array(z.string()) }),
-  z.object({ event: z.literal('space'), freeBytes: z.number() }),
+  z.object({ event: z.literal('over'), output: z.string(), freeBytes: z.number() }),
   refusalSchema.extend({ event: z.literal('refused') }),
 ]);
 export type WardenEvent = z.output<typeof eventSchema>;
