@@ -11,6 +11,8 @@ import sys
 import time
 
 from . import entry, landlock, linux, seccomp
+from .overlay import SHARED_MEMORY
+from .shadow import Shadow
 from .spec import Spec, tell
 from .supervisor import Supervisor
 from .writes import Files
@@ -23,19 +25,19 @@ LONGEST_UNENTERED_S = 5
 LONGEST_IMPORT_S = 20
 
 
-def confine(spec: Spec, writable: list[str], channel: socket.socket) -> None:
+def confine(spec: Spec, files: Files, channel: socket.socket) -> None:
     if spec.mode == "overlay":
         # Root could otherwise mount a real disk again.
         linux.prctl(linux.PR_CAPBSET_DROP, linux.CAP_SYS_ADMIN)
     if spec.mode != "none" or spec.supervised:
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
-    if spec.mode == "landlock":
-        landlock.restrict(writable)
+    if isinstance(files, Shadow):
+        landlock.restrict([*files.writable, SHARED_MEMORY])
     if spec.supervised:
-        socket.send_fds(channel, [b"+"], [seccomp.install()])
+        socket.send_fds(channel, [b"+"], [seccomp.install(files.sees_all_writes)])
 
 
-def become_command(spec: Spec, output: int, writable: list[str], channel: socket.socket) -> None:
+def become_command(spec: Spec, output: int, files: Files, channel: socket.socket) -> None:
     """Sends the supervisor its listener, and the cause if the command cannot be started."""
     stage = "guard"
     try:
@@ -48,7 +50,7 @@ def become_command(spec: Spec, output: int, writable: list[str], channel: socket
         if sys.platform == "linux":
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.chdir(spec.cwd)
-        confine(spec, writable, channel)
+        confine(spec, files, channel)
         stage = "command"
         if spec.command:
             os.execvpe(spec.command[0], spec.command, spec.env)
@@ -61,12 +63,12 @@ def become_command(spec: Spec, output: int, writable: list[str], channel: socket
         os._exit(1)
 
 
-def follow(spec: Spec, files: Files, output: int, turn: int, writable: list[str]) -> None:
+def follow(spec: Spec, files: Files, output: int, turn: int) -> None:
     """Never returns: a node's other ranks may still need the guard, so the warden ends this process."""
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     child = os.fork()
     if child == 0:
-        become_command(spec, output, writable, theirs)
+        become_command(spec, output, files, theirs)
     watch, poller, supervisor = Watch(child), select.poll(), None
     poller.register(ours, select.POLLIN)
     while True:

@@ -52,11 +52,14 @@ class Overlay:
         self.real = f"/proc/self/fd/{os.open('/', os.O_PATH)}"
         self.layers = f"{self.real}{spec.folder}/layers"
         self.mounts: list[Mount] = []
+        automounts = any(each.kind == "autofs" and not is_within(each.path, "/proc") for each in linux.mounts())
+        # Root's overlay needs the supervisor only for large files, unless mounts will appear later.
+        self.sees_all_writes = spec.supervised and (automounts or not self.is_privileged)
         self.wanted = {os.path.realpath(path) for path in (spec.cwd, spec.env.get("HOME") or "/")}
 
     def build(self) -> None:
         # Where the supervisor can close them to writes, mounts that appear later, as automounts do, are let in.
-        mount(None, "/", None, MS_REC | (linux.MS_SLAVE if self.spec.supervised else linux.MS_PRIVATE))
+        mount(None, "/", None, MS_REC | (linux.MS_SLAVE if self.sees_all_writes else linux.MS_PRIVATE))
         self.mounts = linux.mounts()
         for folder in (self.root, self.layers):
             os.mkdir(folder)

@@ -36,6 +36,7 @@ class OverlayWrites(Files):
     def __init__(self, overlay: Overlay) -> None:
         self.overlay, self.spec = overlay, overlay.spec
         self.prepared: set[str] = set()
+        self.sees_all_writes = overlay.sees_all_writes
         self.covered: list[str] = []
 
     def reach(self, socket: str) -> None:

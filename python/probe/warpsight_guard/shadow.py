@@ -17,7 +17,7 @@ import tempfile
 
 from . import landlock, linux
 from .overlay import SHARED_MEMORY
-from .spec import LARGE_BYTES, Spec, is_within, read, write
+from .spec import LARGE_BYTES, Spec, is_within, read
 from .writes import DONE, Answer, Files, Refusal, Write, lstat
 
 # The start of a stand-in's target, which tells it from a link of the script's own.
@@ -44,11 +44,14 @@ def real_path(path: str) -> str | None:
 
 
 class Shadow(Files):
+    sees_all_writes = True
+
     def __init__(self, spec: Spec) -> None:
         self.spec, self.root = spec, f"{spec.folder}/shadow"
         self.project = spec.cwd
         self.writable = [self.root, *spec.doors]
         self.in_shared_memory: set[str] = set()
+        self.list = os.open(shared_memory_list(spec), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self.can_rename = landlock.version() >= 2
 
     def build(self) -> None:
@@ -138,18 +141,18 @@ class Shadow(Files):
         return os.path.exists(socket) and bool(real_path(socket) or not self.is_writable(socket))
 
     def is_writable(self, path: str) -> bool:
-        if is_within(path, *self.writable):
-            return True
-        if not path.startswith(f"{SHARED_MEMORY}/"):
-            return False
-        # Landlock can only open all of /dev/shm, so here the run is held to what it made itself.
-        top = "/".join(path.split("/")[:4])
-        if not os.path.lexists(top):
-            write(shared_memory_list(self.spec), f"{top}\0", "a")
-            self.in_shared_memory.add(top)
-        elif top not in self.in_shared_memory and os.path.exists(shared_memory_list(self.spec)):
-            self.in_shared_memory.update(read(shared_memory_list(self.spec)).split("\0"))
-        return top in self.in_shared_memory
+        is_shared = path.startswith(f"{SHARED_MEMORY}/")
+        return is_within(path, *self.writable) or (is_shared and self.may_share("/".join(path.split("/")[:4])))
+
+    def may_share(self, path: str) -> bool:
+        """Landlock can only open all of /dev/shm, so here the run is held to what it made itself."""
+        if path not in self.in_shared_memory:
+            if os.access(path, os.F_OK, follow_symlinks=False):
+                self.in_shared_memory.update(read(shared_memory_list(self.spec)).split("\0"))
+            else:
+                os.write(self.list, os.fsencode(f"{path}\0"))
+                self.in_shared_memory.add(path)
+        return path in self.in_shared_memory
 
     def answer(self, write: Write) -> Answer:
         path, facts = write.path, lstat(write.path)

@@ -10,6 +10,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import re
 from typing import NamedTuple
 
 from . import entry
@@ -22,6 +23,7 @@ from .writes import AT_REMOVEDIR, Answer, Files, Refusal, Write
 PATH_MAX = 4096
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = 0x100, 0x400
 MOST_REFUSALS_TOLD = 1000
+TENSOR_MEMORY = re.compile(rb"(/dev/shm/torch_[\d_]+)\0")
 
 
 class Shape(NamedTuple):
@@ -102,6 +104,8 @@ class Supervisor:
             return None
         memory = os.open(f"/proc/{held.process}/mem", os.O_RDONLY)
         try:
+            if self.is_loaders(held, memory):
+                return None
             if held.name in SHAPES:
                 fcntl.flock(self.turn, fcntl.LOCK_EX)
                 return self.files.answer(self.write_of(held, memory))
@@ -111,6 +115,15 @@ class Supervisor:
         finally:
             fcntl.flock(self.turn, fcntl.LOCK_UN)
             os.close(memory)
+
+    def is_loaders(self, held: Call, memory: int) -> bool:
+        """A loader's worker makes and removes shared memory for every tensor, so that is answered first."""
+        is_made = held.name == "openat" and held.args[2] & os.O_EXCL
+        address = held.args[1 if held.name.endswith("at") else 0]
+        if not (is_made or held.name in ("unlink", "unlinkat")):
+            return False
+        tensor = TENSOR_MEMORY.match(os.pread(memory, 80, address))
+        return tensor is not None and self.files.may_share(tensor[1].decode())
 
     def write_of(self, held: Call, memory: int) -> Write:
         def path_at(place: tuple[int | None, int | None], follows: bool) -> str:

@@ -71,7 +71,7 @@ def enter_overlay(spec: Spec) -> Files:
     return files
 
 
-def enter_shadow(spec: Spec) -> Shadow:
+def enter_shadow(spec: Spec) -> Files:
     shadow = Shadow(spec)
     if not spec.join:
         shadow.build()
@@ -81,7 +81,7 @@ def enter_shadow(spec: Spec) -> Shadow:
     # An AF_UNIX path holds about a hundred characters, and multiprocessing puts its sockets in TMPDIR.
     short = f"{SHARED_MEMORY}/warpsight-{os.urandom(4).hex()}"
     with contextlib.suppress(OSError):
-        if "TMPDIR" in spec.shadowed and shadow.is_writable(short):
+        if "TMPDIR" in spec.shadowed and shadow.may_share(short):
             os.symlink(moved["TMPDIR"], short)
             moved["TMPDIR"] = short
     spec.cwd = shadow.root + spec.cwd
@@ -98,14 +98,10 @@ def keep(spec: Spec, output: int) -> None:
         turn = os.open(f"{spec.folder}/turn", os.O_RDWR | os.O_CREAT)
         # This process's number as the machine knows it, which the node's other tasks join.
         process = int(os.readlink("/proc/self")) if sys.platform == "linux" else os.getpid()
-        files, writable = Files(), []
-        if spec.mode == "overlay":
-            files = enter_overlay(spec)
-        elif spec.mode == "landlock":
-            files = enter_shadow(spec)
-            writable = [*files.writable, SHARED_MEMORY]
+        enter = {"overlay": enter_overlay, "landlock": enter_shadow}.get(spec.mode)
+        files = enter(spec) if enter else Files()
         tell("ready", process=process)
-        command.follow(spec, files, output, turn, writable)
+        command.follow(spec, files, output, turn)
     except BaseException as error:
         tell("failed", stage="guard", cause=str(error) or repr(error))
     finally:

@@ -24,6 +24,7 @@ def install(settings: dict[str, Any]) -> None:
     restore_variables()
     for module in ("torch", "torch._inductor", "torch.utils.cpp_extension", "triton"):
         after_import(module, restore_variables)
+    after_import("multiprocessing.connection", use_unseen_addresses)
     after_import("numpy", map_large_files_privately)
     after_import("torch.utils.file_baton", lock_builds_without_a_file)
 
@@ -46,6 +47,19 @@ def keep_bytecode(folder: str, shadow: str) -> None:
 
     SourceFileLoader.get_data, SourceFileLoader.set_data = get_kept, set_kept  # type: ignore[assignment]
     sys.dont_write_bytecode = False
+
+
+def use_unseen_addresses(module: Any) -> None:
+    """With its family, such an address has the size that seccomp.py lets pass."""
+    plain = module.Listener.__init__
+
+    def init(listener: Any, address: Any = None, family: Any = None, backlog: int = 1, authkey: Any = None) -> None:
+        # Any user can reach an abstract address, so only a listener that asks for a key gets one.
+        if address is None and family is None and authkey and sys.platform == "linux":
+            address, family = "\0" + os.urandom(53).hex(), "AF_UNIX"
+        plain(listener, address, family, backlog, authkey)
+
+    module.Listener.__init__ = init
 
 
 def map_large_files_privately(numpy: Any) -> None:
