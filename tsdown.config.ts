@@ -15,7 +15,7 @@ export default defineConfig({
   deps: { neverBundle: ['koffi'] },
   copy: [
     { from: 'src/kernels/cu/*', to: 'dist/cu' },
-    { from: 'python/changes/*.py', to: 'dist/changes' },
+    { from: ['python/changes/**/*.{py,cu,cuh}'], to: 'dist', flatten: false },
     { from: 'python/probe/*.py', to: 'dist/probe' },
     { from: 'python/probe/warpsight_probe/*.py', to: 'dist/probe/warpsight_probe' },
     { from: 'python/probe/warpsight_guard/*.py', to: 'dist/probe/warpsight_guard' },

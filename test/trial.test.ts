@@ -1,70 +1,94 @@
 // `record` and `optimize` on real scripts, with PyTorch on the CPU.
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
-import { optimizeScript } from '../src/trial/optimize.ts';
-import { hasTorch, PYTHON, saved, scratch } from './support/environment.ts';
+import { hasTorch, PYTHON, saved, scratch, warpsight } from './support/environment.ts';
 
-// Its loader is slow and draws random numbers. Its model adds 1000 and takes it off again, which bf16 does not survive.
+// Its loader is slow. Its model adds 1000 and takes it off again, which bf16 does not survive.
 const TRAIN = `
-import time, torch
+import sys, time, torch
 class Slow(torch.utils.data.Dataset):
-    def __len__(self): return 1000
+    def __len__(self): return int(sys.argv[1])
     def __getitem__(self, index):
-        time.sleep(0.02)
-        return torch.randn(8, 16)
+        time.sleep(0.1)
+        return torch.randn(8, 16, generator=torch.Generator().manual_seed(index))
 class Net(torch.nn.Linear):
     def forward(self, x): return super().forward(x) + 1000 - 1000
-model = Net(16, 1)
+torch.manual_seed(0)
+model, total = Net(16, 1), 0
 try:
     for x in torch.utils.data.DataLoader(Slow(), shuffle=True):
-        (model(x) - x[..., :1]).square().mean().backward()
-        time.sleep(0.02)
-        torch.save(model.state_dict(), "model.pt")
+        loss = (model(x) - x[..., :1]).square().mean()
+        loss.backward()
+        total += loss.item()
 finally:
-    open("model.pt", "w").write("interrupted")
+    open("model.pt", "w").write("overwritten")
+print(total)
 `;
 
 describe.skipIf(!hasTorch())('a script in Python', () => {
-  it('keeps a change that wins, refuses one that spoils the loss, and overwrites nothing', async () => {
-    const [cwd, out] = [join(scratch, 'project'), join(scratch, 'optimized')];
-    mkdirSync(cwd);
-    const command = [PYTHON, saved('project/train.py', TRAIN)];
+  const cwd = join(scratch, 'project');
+  mkdirSync(cwd);
+  const script = saved('project/train.py', TRAIN);
+  const optimize = (out, ...flags) => {
+    const args = [
+      resolve('dist/cli.js'),
+      'optimize',
+      '--allow-cpu',
+      '--json',
+      '--out',
+      out,
+      ...flags,
+      '--',
+      PYTHON,
+      script,
+      '1000',
+    ];
+    const { status, stdout, stderr } = spawnSync(process.execPath, args, { cwd, encoding: 'utf8' });
+    expect(status, stderr).toBe(0);
+    return JSON.parse(stdout);
+  };
+
+  it('goes from a recording to a kept change, which computes the same without warpsight', () => {
+    const out = join(scratch, 'optimized');
     saved('project/model.pt', 'precious');
-    const finding = (action, us) => ({ action, unprofiledStepSavingUs: { expected: us }, gpuSavingUs: null });
-    const stopper = new AbortController();
-    const result = await optimizeScript(
-      { command, cwd, signal: stopper.signal },
-      {
-        out,
-        needsGpu: false,
-        budgetUs: 600e6,
-        tolerance: 0.01,
-        diagnose: async () => [
-          finding({ kind: 'autocast', dtype: 'bf16' }, 30e3),
-          finding({ kind: 'loader-workers' }, 20e3),
-        ],
-        onTrial: ({ changes }) => changes.includes('loader-workers') && stopper.abort(),
-      },
-    );
-    const [autocast, workers] = result.trials;
-    expect(autocast).toMatchObject({ verdict: 'numbers-differ', reason: expect.stringContaining('the losses differ') });
-    expect(workers.numbers).toMatchObject([{ quantity: 'losses', difference: 0 }]);
-    // Whether it wins is up to the machine's load, and the file must follow the verdict.
-    expect(existsSync(join(out, 'speedups.py'))).toBe(workers.verdict === 'kept');
+    const { kept, file } = optimize(out);
+    // Workers sleep side by side, however loaded the machine is. A change that wins nothing is not kept.
+    expect([kept.map(({ kind }) => kind), file]).toEqual([['loader-workers'], join(out, 'speedups.py')]);
     expect([readdirSync(cwd), readFileSync(join(cwd, 'model.pt'), 'utf8')]).toEqual([
       ['model.pt', 'train.py'],
       'precious',
     ]);
     const trace = JSON.parse(gunzipSync(readFileSync(join(out, 'trace-before/trace.json.gz'))));
     expect(trace.warpsight).toMatchObject({ version: 1, versions: { torch: expect.any(String) } });
-    expect(Math.min(...trace.warpsight.stepsUs)).toBeGreaterThan(40e3);
+
+    const twice = `import runpy; runpy.run_path(sys.argv[0]); import speedups; runpy.run_path(sys.argv[0])`;
+    const code = `import sys; sys.argv = sys.argv[1:]; ${twice}; print(sys.modules["speedups_runtime.change"].installed[0].uses)`;
+    const [plain, changed, uses] = spawnSync(PYTHON, ['-c', code, script, '10'], {
+      cwd: out,
+      encoding: 'utf8',
+    }).stdout.split('\n');
+    expect([changed, uses]).toEqual([plain, '8']);
+  }, 600_000);
+
+  it('refuses a change that spoils the numbers, even on request', () => {
+    const { file, trials } = optimize(join(scratch, 'refused'), '--make', 'Autocast');
+    expect([file, trials]).toMatchObject([null, [{ changes: ['autocast'], verdict: 'numbers-differ' }]]);
   }, 600_000);
 
   it('passes the tests of the probe and the changes', () => {
     const { status, stdout, stderr } = spawnSync(PYTHON, ['-m', 'pytest', '-q'], { cwd: 'python', encoding: 'utf8' });
     expect(status, stdout + stderr).toBe(0);
   }, 600_000);
+});
+
+it.each([
+  [['--make', 'graphs'], /must be loader-workers, .* or /],
+  [['--make', 'compile', '--skip', 'autocast, compile'], /both name compile/],
+  [['--make', 'compile', '--make', 'compile-blocks'], /exclude each other/],
+])('says what is wrong with %j', (flags, message) => {
+  const { status, stderr } = warpsight('optimize', ...flags, '--', 'python', 'train.py');
+  expect([status, stderr]).toEqual([2, expect.stringMatching(message)]);
 });

@@ -1,23 +1,36 @@
-"""Mixed precision."""
+"""Mixed precision: the model runs in 16 bits, and hands its results back in the 32 that the script expects."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+
+from . import internals
+from .change import Call, Change
+from .sites import Site
 
 
-def with_autocast(model: torch.nn.Module, call: Callable[..., Any], dtype: torch.dtype) -> Callable[..., Any]:
-    """Runs the model in 16 bits, and hands its results back in the 32 that the script expects."""
-    weight = next(model.parameters())
-    if weight.dtype != torch.float32:
-        return call
+class Autocast(Change):
+    kind = "autocast"
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        if torch.is_autocast_enabled(weight.device.type):
-            return call(*args, **kwargs)
-        with torch.autocast(weight.device.type, dtype):
-            result = call(*args, **kwargs)
-        return tree_map_only(torch.Tensor, lambda tensor: tensor.float() if tensor.dtype == dtype else tensor, result)
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype, self.rounding = dtype, torch.finfo(dtype).eps / 2
 
-    return run
+    def widen(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if tensor.dtype == self.dtype else tensor
+
+    def wrap(self, site: Site, call: Call) -> Call:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            weights = [next(model.parameters()) for model in site.models]
+            device_type = weights[0].device.type
+            is_full = all(weight.dtype == torch.float32 for weight in weights)
+            if not (self.is_on and is_full) or torch.is_autocast_enabled(device_type):
+                return call(*args, **kwargs)
+            self.uses += 1
+            with torch.autocast(device_type, self.dtype):
+                result = call(*args, **kwargs)
+            return internals.map_tensors(self.widen, result)
+
+        return run

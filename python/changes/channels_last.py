@@ -1,26 +1,40 @@
-"""The layout in which tensor cores run convolutions."""
+"""The layout in which tensor cores run convolutions. They follow their input's, so weights and checkpoints stay."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
+from . import internals, results
+from .change import Call, Change
+from .sites import Site, is_cache
 
 
-def with_channels_last(call: Callable[..., Any]) -> Callable[..., Any]:
-    """Convolutions follow their input's layout. The weights keep theirs, and so do checkpoints."""
+class ChannelsLast(Change):
+    kind = "channels-last"
 
-    def inward(tensor: torch.Tensor) -> torch.Tensor:
-        is_image = tensor.dim() in LAYOUTS and tensor.is_floating_point()
-        return tensor.to(memory_format=LAYOUTS[tensor.dim()]) if is_image else tensor
+    def inward(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.dim() != 4 or not tensor.is_floating_point() or not tensor.is_contiguous():
+            return tensor
+        self.uses += 1
+        return tensor.to(memory_format=torch.channels_last)
 
-    def outward(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.contiguous() if tensor.dim() in LAYOUTS else tensor
+    def wrap(self, site: Site, call: Call) -> Call:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            # A copy of a cache would take the writes that are meant for the script's.
+            if not self.is_on or any(map(is_cache, internals.flatten((args, kwargs))[0])):
+                return call(*args, **kwargs)
+            given = results.tensors_of((args, kwargs))
+            moved = [self.inward(tensor) for tensor in given]
+            copies = [(old, new, internals.version_of(new)) for old, new in zip(given, moved) if new is not old]
+            if not copies:
+                return call(*args, **kwargs)
+            args, kwargs = results.with_tensors((args, kwargs), moved)
+            result = call(*args, **kwargs)
+            for original, copy, version in copies:
+                if internals.version_of(copy) != version:  # The model wrote to its input, and the script may read it.
+                    original.copy_(copy)
+            return internals.map_tensors(lambda x: x.contiguous() if x.dim() == 4 else x, result)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tree_map_only(torch.Tensor, inward, (args, kwargs))
-        return tree_map_only(torch.Tensor, outward, call(*args, **kwargs))
-
-    return run
+        return run

@@ -1,192 +1,158 @@
-"""A model's forward and backward passes as two CUDA graphs, which the host starts with one call each."""
+"""A forward and a backward pass as two CUDA graphs, which the host starts with one call each."""
 
-import itertools
-import operator
-import random
-import sys
-import warnings
+from __future__ import annotations
+
+import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-PLAIN = (bool, int, float, str, type(None))
-MOST_GRAPHS = 2  # Each keeps the memory of its activations.
+from . import internals, results
+from .capture import Replayer, Unfit, Watch, fixed_copy
+from .change import Call, Change
+from .recompute import EarlierCall, gradients_of, taken_from
+from .sites import Site
+from .state import State
 
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def host_random_state(modules: list[torch.nn.Module]) -> object:
-    # Transformers draws a number for each layer even where LayerDrop is 0, and the draw decides nothing.
-    unused = {module.layerdrop for module in modules if hasattr(module, "layerdrop")} == {0}
-    numpy = sys.modules.get("numpy")
-    return random.getstate(), unused or torch.get_rng_state().tolist(), numpy and str(numpy.random.get_state())
+# A model that is called again before its backward pass needs a second graph, with memory of its own.
+MOST_CALLS_AT_ONCE = 2
 
 
-class Graphed:
-    """Calls a model as usual until the same kind of call has come three times, and from then on replays it.
+class CudaGraph(Change):
+    kind = "cuda-graph"
+    replays = True
 
-    A replay runs no Python. So a call is of the same kind only if the shapes, the model's attributes and the weights'
-    addresses are the same, and a model that does more than launch kernels is never captured.
-    """
-
-    def __init__(self, model: torch.nn.Module, call: Callable[..., Any]) -> None:
-        self.call, self.modules = call, list(model.modules())
-        self.attributes: list[Any] = [each for m in self.modules for each in (vars(m), m._parameters, m._buffers)]
-        self.values: list[object] = []
-        self.counts: dict[object, int] = {}
-        self.graphs: dict[object, Graph] = {}
-        self.outputs_in_loss: set[int] = set()
-        self.refused = False
-
-    def state(self) -> tuple[object, ...]:
-        """This runs in every call, so its loops are builtins'. Holding the values keeps their ids from being reused."""
-        values = list(itertools.chain.from_iterable(map(dict.values, self.attributes)))
-        if len(values) != len(self.values) or not all(map(operator.is_, values, self.values)):
-            self.values, self.settings = values, str([x if type(x) in PLAIN else id(x) for x in values])
-            self.tensors = [x for x in values if isinstance(x, torch.Tensor) and x.layout is torch.strided]
-            self.lists = [x for x in values if type(x) is list] + [m._forward_hooks for m in self.modules]
-        trained = map(operator.attrgetter("requires_grad"), self.tensors)
-        return self.settings, *map(torch.Tensor.data_ptr, self.tensors), *trained, *map(len, self.lists)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        leaves, layout = tree_flatten((args, kwargs))
-        if self.refused or not all(type(leaf) in PLAIN or getattr(leaf, "is_cuda", False) for leaf in leaves):
-            return self.call(*args, **kwargs)
-        shapes = (x if type(x) in PLAIN else (x.shape, x.dtype, x.device, x.requires_grad) for x in leaves)
-        kind = (str(layout), *shapes, torch.is_autocast_enabled(), torch.is_inference_mode_enabled(), self.state())
-        graph = self.graphs.get(kind)
-        if graph is None and len(self.graphs) < MOST_GRAPHS:
-            if len(self.counts) > 100:
-                self.counts.clear()
-            self.counts[kind] = self.counts.get(kind, 0) + 1
-            if self.counts[kind] == 2:
-                return self.watched_call(args, kwargs)
-            if self.counts[kind] > 2 and (self.outputs_in_loss or not torch.is_grad_enabled()):
-                graph = self.graphs[kind] = Graph(self, args, kwargs)
-        # A second call before the backward pass would overwrite what the first one saved.
-        if graph is None or graph.awaiting_backward():
-            return self.call(*args, **kwargs)
-        outputs = iter(Replay.apply(graph, *tensors_in(leaves), *graph.weights))
-        return tree_map_only(torch.Tensor, lambda _: next(outputs), graph.result)
-
-    def watched_call(self, args: Any, kwargs: Any) -> Any:
-        def host_state() -> object:
-            versions = [tensor._version for tensor in tensors_in((args, kwargs)) if not tensor.is_inference()]
-            return self.state(), versions, host_random_state(self.modules)
-
-        before = host_state()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                leaves, layout = tree_flatten(self.call(*args, **kwargs))
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        faults = {
-            "waits for the GPU": any("called a synchronizing" in str(each.message) for each in caught),
-            "changes its attributes or inputs, or draws random numbers on the host": host_state() != before,
-            "has hooks": any(m._forward_hooks or m._forward_pre_hooks or m._backward_hooks for m in self.modules),
-            "returns more than GPU tensors": not all(x is None or getattr(x, "is_cuda", False) for x in leaves),
-        }
-        for fault in filter(faults.get, faults):
-            print(f"speedups: no CUDA graph, since the model {fault}", file=sys.stderr)
-            self.refused = True
-        for place, index in enumerate(i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)):
-            if leaves[index].requires_grad:
-                leaves[index] = leaves[index].clone()
-                leaves[index].register_hook(lambda _, place=place: self.outputs_in_loss.add(place))
-        return tree_unflatten(leaves, layout)
+    def wrap(self, site: Site, call: Call) -> Call:
+        return PassReplayer(self, site, call)
 
 
-class Graph:
+class Passes:
     """One kind of call, captured. It reads and writes fixed tensors."""
 
-    def __init__(self, owner: Graphed, args: Any, kwargs: Any) -> None:
-        args, kwargs = tree_map_only(
-            torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), (args, kwargs)
-        )
-        self.inputs = tensors_in((args, kwargs))
+    def __init__(self, owner: PassReplayer, state: State, slot: int, args: Any, kwargs: Any) -> None:
+        self.owner, self.slot = weakref.proxy(owner), slot
+        args, kwargs = internals.map_tensors(fixed_copy, (args, kwargs))
+        self.inputs = internals.tensors_in((args, kwargs))
         self.in_loss = sorted(owner.outputs_in_loss) if torch.is_grad_enabled() else []
+        self.buffers = [buffer for module in state.modules for buffer in module.buffers(recurse=False)]
+        self.device = owner.stream.device
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        self.awaiting_backward: Callable[[], object] = lambda: None
 
         # Autograd ties a weight to the stream that first used it, so the capture gets twins on the same memory.
-        slots = [(m._parameters, name, w) for m in owner.modules for name, w in m._parameters.items() if w is not None]
-        twins = {w: torch.nn.Parameter(w.detach()) for _, _, w in slots if w.requires_grad and self.in_loss}
-        self.weights = list(twins)
+        weights = {id(w): w for module in state.modules for w in module.parameters(recurse=False) if w.requires_grad}
+        self.weights: list[torch.Tensor] = list(weights.values()) if self.in_loss else []
+        twins: dict[int, torch.Tensor] = {id(w): torch.nn.Parameter(w.detach()) for w in self.weights}
         sources = [*self.inputs, *twins.values()]
+        with internals.substituted(state.modules, twins):
+            with owner.capturing(self.forward, slot):
+                result = owner.call(*args, **kwargs)
+            outputs = results.tensors_of(result)
+            if self.in_loss:
+                if not leaves_of(outputs) <= set(map(id, sources)):
+                    raise Unfit("it trains a tensor that is no module's parameter")
+                self.capture_backward(owner, outputs, sources)
+        self.differentiable = [output.requires_grad for output in outputs]
+        self.outputs = [output.detach() for output in outputs]
+        self.result = results.with_tensors(result, self.outputs)
 
-        def run_forward() -> None:
-            torch.clear_autocast_cache()  # A cast that was cached outside the graph would never be made again.
-            self.result = owner.call(*args, **kwargs)
-            torch.clear_autocast_cache()
-            self.outputs = tensors_in(self.result)
-
-        def run_backward() -> None:
-            wanted = [source for source in sources if source.requires_grad]
-            self.output_grads = [torch.empty_like(self.outputs[place]) for place in self.in_loss]
-            with torch.autocast("cuda", enabled=False):
-                outputs = [self.outputs[place] for place in self.in_loss]
-                grads = torch.autograd.grad(outputs, wanted, self.output_grads, allow_unused=True)
-            found = {x: g for x, g in zip(wanted, grads) if g is not None}
-            self.grads = {
-                place: found[x] if found[x].stride() == x.stride() else torch.empty_like(x).copy_(found[x])
-                for place, x in enumerate(sources)
-                if x in found
+    def capture_backward(self, owner: PassReplayer, outputs: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+        self.output_gradients = [torch.empty_like(outputs[place]) for place in self.in_loss]
+        with torch.autocast("cuda", enabled=False), owner.capturing(self.backward, self.slot):
+            found = gradients_of([outputs[place] for place in self.in_loss], self.output_gradients, sources)
+            self.gradients = {
+                place: gradient if gradient.stride() == x.stride() else torch.empty_like(x).copy_(gradient)
+                for place, (x, gradient) in enumerate(zip(sources, found))
+                if gradient is not None
             }
 
-        passes = [(run_forward, self.forward), (run_backward, self.backward)][: 2 if self.in_loss else 1]
-        buffers = [(buffer, buffer.clone()) for module in owner.modules for buffer in module.buffers(recurse=False)]
-        stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
-        try:
-            for parameters, name, weight in slots:
-                parameters[name] = twins.get(weight, weight)
-            # Libraries set a stream up at its first use, which a capture forbids. The rehearsal leaves no mark.
-            torch.cuda.synchronize()
-            with torch.random.fork_rng([torch.cuda.current_device()]), torch.cuda.stream(stream):
-                for run, _ in passes:
-                    run()
-            torch.cuda.synchronize()
-            for buffer, saved in buffers:
-                buffer.data.copy_(saved)
-            self.result, self.outputs, self.grads = None, [], {}
-            for run, graph in passes:
-                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                    run()
-        finally:
-            for parameters, name, weight in slots:
-                parameters[name] = weight
+
+def leaves_of(outputs: list[torch.Tensor]) -> set[int]:
+    """The ids of the tensors that a backward pass from these would give gradients to."""
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    met = set()
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in met:
+            met.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in met if hasattr(node, "variable")}
+
+
+class PassReplayer(Replayer[Passes]):
+    def __init__(self, change: Change, site: Site, call: Call) -> None:
+        super().__init__(change, site, call)
+        self.outputs_in_loss: set[int] = set()
+        # For each slot, the replay whose saved activations are in its memory, while that may still be differentiated.
+        self.awaiting: list[Callable[[], object]] = [lambda: None] * MOST_CALLS_AT_ONCE
+
+    def situation(self, state: State) -> Hashable:
+        return next((slot for slot, replay in enumerate(self.awaiting) if replay() is None), None)
+
+    def is_ready(self) -> bool:
+        return bool(self.outputs_in_loss) or not torch.is_grad_enabled()
+
+    def before_capture(self, result: Any) -> Any:
+        """Learns which outputs the script's loss is made of."""
+
+        def note(place: int, gradient: torch.Tensor | None) -> None:
+            if gradient is not None:
+                self.outputs_in_loss.add(place)
+
+        if not torch.is_grad_enabled():
+            return result
+        outputs = [x.clone() if x.requires_grad else x for x in results.tensors_of(result)]
+        for place, output in enumerate(outputs):
+            if output.requires_grad:
+                output.register_hook(functools.partial(note, place))
+        return results.with_tensors(result, outputs)
+
+    def capture(self, watch: Watch[Passes], state: State, args: Any, kwargs: Any) -> Passes:
+        slot: Any = self.situation(state)
+        return Passes(self, state, slot, args, kwargs)
+
+    def replay(self, graph: Passes, args: Any, kwargs: Any) -> Any:
+        earlier = EarlierCall(self.call, args, kwargs, graph.device) if graph.in_loss else None
+        outputs = Replay.apply(graph, earlier, *internals.tensors_in((args, kwargs)), *graph.weights)
+        return results.with_tensors(graph.result, outputs)
+
+    def recompute(self, graph: Passes, earlier: EarlierCall, gradients: Any, is_other_loss: bool) -> Any:
+        if is_other_loss:
+            self.outputs_in_loss = set()
+            self.forget("the outputs that make the loss change too often")
+        else:
+            self.refuse("the script differentiates a pass twice")
+        with self.site.busy():
+            return earlier.gradients(graph.weights, gradients, graph.buffers)
 
 
 class Replay(torch.autograd.Function):
-    """Copies into a graph's fixed tensors, replays it, and hands out copies of its results."""
+    """Copies into a graph's fixed tensors, replays it, and hands out copies, which the script may keep."""
 
     @staticmethod
-    def forward(ctx: Any, graph: Graph, *sources: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, graph: Passes, earlier: EarlierCall | None, *sources: torch.Tensor) -> Any:
         for fixed, given in zip(graph.inputs, sources):
             fixed.copy_(given)
         graph.forward.replay()
         outputs = [output.clone() for output in graph.outputs]
-        ctx.mark_non_differentiable(*(copy for copy, x in zip(outputs, graph.outputs) if not x.requires_grad))
+        ctx.mark_non_differentiable(*(x for x, is_live in zip(outputs, graph.differentiable) if not is_live))
         ctx.set_materialize_grads(False)
-        ctx.graph, graph.awaiting_backward = graph, weakref.ref(ctx)
+        if earlier:
+            ctx.graph, ctx.earlier, graph.owner.awaiting[graph.slot] = graph, earlier, weakref.ref(ctx)
         return tuple(outputs)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        graph = ctx.graph
-        unplanned = any(grad is not None and place not in graph.in_loss for place, grad in enumerate(grads))
-        if unplanned or graph.awaiting_backward() is not ctx:
-            raise RuntimeError("This backward pass is not the one that was captured: remove Graphed from speedups.py")
-        graph.awaiting_backward = lambda: None
-        for fixed, place in zip(graph.output_grads, graph.in_loss):
-            fixed.zero_() if grads[place] is None else fixed.copy_(grads[place])
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        graph, owner, earlier = ctx.graph, ctx.graph.owner, taken_from(ctx)
+        is_first = owner.awaiting[graph.slot]() is ctx
+        if is_first:
+            owner.awaiting[graph.slot] = lambda: None
+        is_usual = is_first and not torch.is_grad_enabled()
+        if not is_usual or graph.in_loss != [place for place, x in enumerate(gradients) if x is not None]:
+            return None, None, *owner.recompute(graph, earlier, gradients, is_other_loss=is_usual)
+        for fixed, place in zip(graph.output_gradients, graph.in_loss):
+            fixed.copy_(gradients[place])
         graph.backward.replay()
-        copies = dict(zip(graph.grads, torch._foreach_mul(list(graph.grads.values()), 1)))
-        return None, *map(copies.get, range(len(graph.inputs) + len(graph.weights)))
+        copies = dict(zip(graph.gradients, internals.copies_of(list(graph.gradients.values()))))
+        return None, None, *map(copies.get, range(len(graph.inputs) + len(graph.weights)))

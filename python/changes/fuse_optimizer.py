@@ -1,24 +1,83 @@
-"""The optimiser's update in one kernel."""
+"""The update of Adam, AdamW or SGD in one kernel, as `fused=True` gives. The optimiser's settings stay as they are."""
 
+from __future__ import annotations
+
+import functools
+import itertools
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from . import internals
+from .change import Call, Change, Comparison, is_capturing
+
+FUSED_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+COMPARED_VALUES = 2**24
 
 
-def fuse_optimizers() -> None:
-    """As `fused=True` in the constructor of Adam, AdamW or SGD, also after a checkpoint was loaded."""
+def fits(weights: list[torch.Tensor], gradients: list[torch.Tensor], moments: list[Any]) -> bool:
+    """The fused kernel walks all of a weight's tensors in the order of their memory."""
+    if any(gradient.layout is not torch.strided for gradient in gradients):
+        return False
+    strides = list(map(torch.Tensor.stride, weights))
+    is_alike = all(list(map(torch.Tensor.stride, each)) == strides for each in (gradients, *moments))
+    return is_alike and all(x.dtype in FUSED_TYPES and x.device.type in ("cuda", "cpu") for x in weights)
 
-    def fuse(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        if not isinstance(optimizer, (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)):
-            return
-        for group in optimizer.param_groups:
-            if group.get("fused") or not all(weight.is_floating_point() for weight in group["params"]):
-                continue
-            group.update(fused=True, foreach=False)
-            for weight in group["params"]:
-                state = optimizer.state.get(weight, {})
-                if "step" in state:
-                    state["step"] = torch.as_tensor(state["step"], dtype=torch.float32, device=weight.device)
 
-    register_optimizer_step_pre_hook(fuse)
+class FuseOptimizer(Change):
+    kind = "fuse-optimizer"
+    acts_in_sites = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The update that `compare` repeats. It is kept only when `warpsight optimize` asks.
+        self.sample: tuple[Call, list[list[Any]], dict[str, Any]] | None = None
+
+    def install(self) -> None:
+        for module, name in internals.update_functions():
+            setattr(module, name, self.around(getattr(module, name)))
+
+    def around(self, plain: Call) -> Call:
+        @functools.wraps(plain)
+        def update(*lists: Any, **settings: Any) -> Any:
+            is_chosen = settings.get("fused") is not None or settings.get("differentiable")
+            if is_chosen or not self.is_on or torch.compiler.is_compiling() or len(lists) < 3 or not lists[0]:
+                return plain(*lists, **settings)
+            # Adam's lists end with its counts of steps. SGD has no momentum yet for a weight's first step.
+            weights, gradients, *rest = lists
+            moments = [each for each in rest[:3] if each]
+            if any(x is None for each in moments for x in each):
+                return plain(*lists, **settings)
+            if not fits(weights, gradients, moments):
+                self.step_aside("a gradient is sparse, or is laid out unlike its weight")
+                return plain(*lists, **settings)
+            for weight, steps in zip(weights, rest[3] if len(rest) > 3 else ()):
+                if steps.device != weight.device:
+                    steps.data = steps.data.to(weight.device, torch.float32)
+            self.uses += 1
+            if Change.is_checked and not is_capturing():
+                self.sample = plain, sample_of(lists), settings
+            return plain(*lists, **{**settings, "fused": True, "foreach": False})
+
+        return update
+
+    def compare(self) -> list[Comparison]:
+        if self.sample is None:
+            return []
+        plain, lists, settings = self.sample
+
+        @torch.no_grad()
+        def updates(dtype: torch.dtype | None = None, **choices: bool) -> list[torch.Tensor]:
+            copies = [[x.to(dtype or x.dtype, copy=True) for x in each] for each in lists]
+            plain(*copies, **{**settings, **choices})
+            return [new.to(old.dtype).double() - old.double() for new, old in zip(copies[0], lists[0])]
+
+        return [Comparison("updates", updates(), updates(fused=True, foreach=False), updates(torch.float64))]
+
+
+def sample_of(lists: tuple[list[torch.Tensor], ...]) -> list[list[torch.Tensor]]:
+    """Copies of the tensors of the smallest weights, as many as are worth comparing."""
+    order = sorted(range(len(lists[0])), key=lambda index: lists[0][index].numel())
+    totals = itertools.accumulate(lists[0][index].numel() for index in order)
+    chosen = [index for index, total in zip(order, totals) if total <= COMPARED_VALUES] or order[:1]
+    return [[internals.local_part(each[index]).detach().clone() for index in chosen if each] for each in lists]

@@ -1,11 +1,14 @@
 """CUDA graphs for the CPU: a capture notes each op, and a replay runs those ops again into the same tensors."""
 
 import contextlib
+import types
 from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from changes import capture
 
 
 class FakeGraph(TorchDispatchMode):
@@ -16,13 +19,26 @@ class FakeGraph(TorchDispatchMode):
         self.ops, self.overwritten = [], []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.is_view or op is torch.ops.aten.empty_like.default:
+        if op is torch.ops.aten._local_scalar_dense.default and not self.may_read:
+            raise RuntimeError("called a synchronizing CUDA operation")
+        if op.is_view or op is torch.ops.aten.empty_like.default or op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
         # A real capture runs nothing. Batch norm writes its statistics without declaring it.
         self.overwritten += [(x, x.clone()) for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
         result = op(*args, **(kwargs or {}))
         self.ops.append((op, args, kwargs or {}, result))
         return result
+
+    may_read = False
+
+    def capture_begin(self, *_, **__):
+        self.__enter__()
+
+    def capture_end(self):
+        self.__exit__(None, None, None)
+        for tensor, content in reversed(self.overwritten):
+            if not torch.equal(tensor, content):
+                tensor.data.copy_(content)
 
     def replay(self):
         FakeGraph.replays += 1
@@ -34,24 +50,16 @@ class FakeGraph(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def capture(graph, *_, **__):
-    with graph:
-        yield
-    for tensor, content in reversed(graph.overwritten):
-        if not torch.equal(tensor, content):
-            tensor.data.copy_(content)
-
-
-@contextlib.contextmanager
 def fake_graphs():
     def nothing(*_):
         return contextlib.nullcontext()
 
-    idle = dict.fromkeys(["Stream", "stream", "synchronize", "graph_pool_handle", "set_sync_debug_mode"], nothing)
+    names = ["stream", "synchronize", "graph_pool_handle", "set_sync_debug_mode", "get_sync_debug_mode"]
     FakeGraph.replays = 0
     with (
-        mock.patch.multiple(torch.cuda, CUDAGraph=FakeGraph, graph=capture, current_device=nothing, **idle),
-        mock.patch.object(torch.random, "fork_rng", nothing),
+        mock.patch.multiple(torch.cuda, CUDAGraph=FakeGraph, **dict.fromkeys(names, nothing)),
+        mock.patch.object(torch.cuda, "Stream", lambda device: types.SimpleNamespace(device=device)),
+        mock.patch.object(capture, "require_room", nothing),
         mock.patch.object(torch.Tensor, "is_cuda", True, create=True),
     ):
         yield FakeGraph

@@ -1,182 +1,175 @@
 import copy
 import io
-import random
 
+import minds
 import pytest
 import torch
-from autocast import with_autocast
-from channels_last import with_channels_last
-from cuda_graph import Graphed
-from fake_graphs import fake_graphs
-from first_call import on_first_call
-from fuse_optimizer import fuse_optimizers
-from loaders import tune_loaders
+import torch.utils.checkpoint
 from torch import nn
-from torch.optim.optimizer import _global_optimizer_pre_hooks
-from torch.utils.data import DataLoader, IterableDataset
+
+from changes import stop_recomputing
+from changes.allow_tf32 import AllowTf32
+from changes.autocast import Autocast
+from changes.channels_last import ChannelsLast
+from changes.fuse_optimizer import FuseOptimizer
+from changes.keep_cache import KeepCache
+from changes.no_grad import NoGrad
+from changes.sites import Function
 
 
-class Net(nn.Module):
+class Net(nn.Linear):
     def __init__(self):
-        super().__init__()
         torch.manual_seed(0)
-        self.first, self.norm, self.last, self.idle = (
-            nn.Linear(4, 4),
-            nn.BatchNorm1d(4),
-            nn.Linear(4, 4),
-            nn.Linear(1, 1),
-        )
-        self.last.weight = self.first.weight
-        self.scale = 1.0
-
-    def forward(self, x):
-        hidden = self.norm(self.first(x)).tanh() * self.scale
-        return {"logits": self.last(hidden), "hidden": hidden, "best": hidden.argmax(1), "cache": None}
+        super().__init__(4, 4)
 
 
-def plain_loop(model, call, step):
-    out = call(torch.randn(8, 4))
-    out["logits"].square().mean().backward()
-    return out["logits"].detach()
-
-
-def accumulating(model, call, step):
-    return torch.stack([plain_loop(model, call, step) for _ in range(3)])
-
-
-def siamese(model, call, step):
-    loss = (call(torch.randn(8, 4))["logits"] - call(torch.randn(8, 4))["logits"]).square().mean()
-    loss.backward()
-    return loss.detach()
-
-
-def annealed(model, call, step):
-    model.scale = 1.0 if step < 5 else 0.5
-    return plain_loop(model, call, step)
-
-
-def reloaded(model, call, step):
-    if step == 5:
-        model.first.bias.data = torch.ones(4)
-    return plain_loop(model, call, step)
-
-
-def short_batch(model, call, step):
-    x = torch.randn(3 if step == 6 else 8, 4, requires_grad=True)
-    call(x)["logits"].square().mean().backward()
-    return x.grad
-
-
-def inference(model, call, step):
-    with torch.no_grad():
-        return call(torch.randn(8, 4))["hidden"]
-
-
-def trained(step_of, wrap):
-    model = Net()
-    optimizer, call, kept = torch.optim.SGD(model.parameters(), 0.1), wrap(model), []
-    for step in range(10):
-        optimizer.zero_grad()
-        kept.append(step_of(model, call, step))
-        optimizer.step()
-    return kept, model.state_dict()
-
-
-@pytest.mark.parametrize("step_of", [plain_loop, accumulating, siamese, annealed, reloaded, short_batch, inference])
-def test_graphs_compute_what_the_model_does(step_of):
-    expected = trained(step_of, lambda model: model)
-    with fake_graphs() as graphs:
-        found = trained(step_of, lambda model: Graphed(model, model))
-    assert graphs.replays >= 6
-    torch.testing.assert_close(found, expected)
-
-
-class Counting(Net):
-    def forward(self, x):
-        self.scale *= 0.9
-        return super().forward(x)
-
-
-class Dropping(Net):
-    def forward(self, x):
-        return super().forward(x if random.random() < 0.5 else -x)
-
-
-class Hooked(Net):
-    def __init__(self):
-        super().__init__()
-        self.norm.register_forward_hook(lambda *_: None)
-
-
-@pytest.mark.parametrize("kind", [Counting, Dropping, Hooked])
-def test_a_model_whose_python_matters_is_never_captured(kind):
-    model = kind()
-    with fake_graphs() as graphs:
-        call = Graphed(model, model)
-        for step in range(6):
-            plain_loop(model, call, step)
-    assert graphs.replays == 0
-
-
-def test_a_loss_on_an_output_that_was_not_captured_raises():
-    model = Net()
-    with fake_graphs():
-        call = Graphed(model, model)
-        for step in range(4):
-            plain_loop(model, call, step)
-        with pytest.raises(RuntimeError, match="not the one that was captured"):
-            call(torch.randn(8, 4))["hidden"].sum().backward()
-
-
-def test_a_changed_model_keeps_its_keys_copies_and_evaluation():
+def test_a_changed_model_keeps_its_keys_copies_and_evaluation(install):
     plain_call, model, x = nn.Module.__call__, Net(), torch.randn(8, 4)
-    keys, expected = list(model.state_dict()), Net()(x)["logits"]
-    on_first_call(lambda model, call: with_autocast(model, call, torch.bfloat16), [("Net", True)])
+    keys, expected = list(model.state_dict()), model(x)
+    install(Autocast(torch.bfloat16))
     nn.ReLU()(x)
-    lowered = model(x)["logits"]
+    lowered = model(x)
     assert nn.Module.__call__ is plain_call
     assert lowered.dtype == torch.float32 and 0 < (lowered - expected).abs().max() < 0.05
     assert list(model.state_dict()) == keys
     torch.save(model, io.BytesIO())
-    assert torch.equal(copy.deepcopy(model)(x)["logits"], expected)
+    assert torch.equal(copy.deepcopy(model)(x), expected)
+    assert torch.equal(model.eval()(x), expected)
     with torch.no_grad():
-        assert torch.equal(model(x)["logits"], expected)
+        assert torch.equal(model.train()(x), expected)
 
 
-def test_channels_last_stays_inside_the_model():
-    conv, x, seen = nn.Conv2d(3, 8, 3), torch.randn(2, 3, 8, 8), []
-    expected = conv(x)
-    conv.register_forward_hook(lambda _, __, y: seen.append(y.is_contiguous(memory_format=torch.channels_last)))
-    found = with_channels_last(conv)(x)
-    assert seen == [True] and found.is_contiguous() and conv.weight.is_contiguous()
+def test_a_hook_that_comes_later_sees_the_scripts_own_types_while_it_is_there(install):
+    model, seen = Net(), []
+    install(Autocast(torch.bfloat16))
+    lowered = model(torch.ones(4))
+    handle = model.register_forward_hook(lambda _, __, out: seen.append(out.dtype))
+    model(torch.ones(4))
+    handle.remove()
+    assert seen == [torch.float32] and torch.equal(model(torch.ones(4)), lowered)
+
+
+def loss_of(model, x):
+    return (model(x) @ torch.full((4,), 1.001)).sum()
+
+
+def test_changes_go_around_the_function_that_is_named(install, monkeypatch):
+    monkeypatch.setitem(globals(), "loss_of", loss_of)
+    model = Net()
+    nn.init.zeros_(model.weight), nn.init.ones_(model.bias)
+    install(Autocast(torch.bfloat16), forward=Function("test_changes.py", "loss_of"))
+    assert [round(loss_of(model, torch.ones(1, 4)).item(), 4) for _ in range(2)] == [4.004, 4]
+
+
+class Viewing(nn.Conv2d):
+    flattens = False
+
+    def forward(self, x):
+        self.layout = super().forward(x).is_contiguous(memory_format=torch.channels_last)
+        return super().forward(x).view(len(x), -1) if self.flattens else super().forward(x)
+
+
+def test_channels_last_stays_inside_the_model_and_gives_way_to_a_view(install):
+    model, x = Viewing(3, 8, 3), torch.randn(2, 3, 8, 8)
+    expected = model(x)
+    change = install(ChannelsLast(), model="Viewing")
+    found = model(x)
+    assert model.layout and found.is_contiguous() and model.weight.is_contiguous()
     torch.testing.assert_close(found, expected)
+    with pytest.raises(RuntimeError, match="channels"):
+        model(torch.ones(2, 5, 8, 8))
+    assert change.is_on
+    model.flattens = True
+    assert torch.equal(model(x), expected.flatten(1)) and not change.is_on
 
 
-def test_an_optimiser_is_fused_in_the_middle_of_a_run():
-    def weights(change):
-        model = Net()
-        optimizer = torch.optim.AdamW([model.first.weight])
-        for step in range(4):
-            if step == 2:
-                change()
-            plain_loop(model, model, step)
+def test_tf32_holds_only_within_the_passes(install):
+    model, seen = Net(), []
+    model.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.matmul.allow_tf32))
+    model.weight.register_hook(lambda _: seen.append(torch.backends.cuda.matmul.allow_tf32))
+    install(AllowTf32())
+    model(torch.ones(4)).sum().backward()
+    assert seen == [True, True] and not torch.backends.cuda.matmul.allow_tf32
+
+
+@pytest.mark.parametrize("case", ["unfreezes", "new-head", "second-loss"])
+def test_a_fused_optimiser_takes_on_new_weights(install, case):
+    expected = minds.trained(case)
+    change = install(FuseOptimizer(), model=None)
+    torch.testing.assert_close(minds.trained(case), expected)
+    assert change.uses >= minds.STEPS - 2
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_fused_optimiser_saves_the_same_and_leaves_sparse_gradients_alone(install, is_sparse):
+    def saved():
+        torch.manual_seed(0)
+        model = nn.Embedding(5, 3, sparse=is_sparse)
+        optimizer = (torch.optim.SGD if is_sparse else torch.optim.AdamW)(model.parameters(), 0.1)
+        for word in range(4):
+            model(torch.tensor(word)).square().sum().backward()
             optimizer.step()
-        return model.first.weight, optimizer.param_groups[0]["fused"]
+        return (model.weight, optimizer.state_dict()["state"]), optimizer.state_dict()["param_groups"]
 
-    expected, _ = weights(lambda: None)
-    found, fused = weights(fuse_optimizers)
-    _global_optimizer_pre_hooks.popitem()
-    assert fused
-    torch.testing.assert_close(found, expected)
+    expected = saved()
+    change = install(FuseOptimizer(), model=None)
+    found = saved()
+    torch.testing.assert_close(found[0], expected[0])
+    assert found[1] == expected[1] and change.uses == (0 if is_sparse else 4)
 
 
-def test_workers_go_only_to_the_measured_loaders_and_never_repeat_data(monkeypatch):
-    class Stream(IterableDataset):
-        def __iter__(self):
-            return iter(range(4))
+def test_gradients_that_are_wanted_after_all_are_the_true_ones(install):
+    model, x, saved = nn.Sequential(Net(), nn.Dropout()), torch.randn(8, 4), []
+    torch.manual_seed(1)
+    expected = torch.autograd.grad(model(x).square().sum(), model.parameters())
+    change = install(NoGrad(), model="Sequential")
+    torch.manual_seed(1)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        out = model(x)
+    assert saved == [] and change.is_on
+    torch.testing.assert_close(torch.autograd.grad(out.square().sum(), model.parameters()), expected)
+    assert not change.is_on
 
-    monkeypatch.setattr(DataLoader, "__iter__", DataLoader.__iter__)
-    tune_loaders(["list", "Stream"], workers=2)
-    loaders = [DataLoader(data, 4) for data in ([0, 1, 2, 3], Stream(), range(4))]
-    assert [[batch.tolist() for batch in loader] for loader in loaders] == [[[0, 1, 2, 3]]] * 3
-    assert [loader.num_workers for loader in loaders] == [2, 0, 0]
+
+def test_the_cache_is_kept_only_in_a_loop_and_while_there_is_room(install, monkeypatch):
+    emptied, free = [], [50]
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: emptied.append(step))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free[0], 100))
+    install(KeepCache(), model=None)
+    for step in range(5):
+        free[0] = 5 if step == 3 else 50
+        torch.cuda.empty_cache()
+    torch.cuda.empty_cache()
+    assert emptied == [0, 3, 4]
+
+
+class Checkpointed(nn.Linear):
+    """Each of its four blocks takes 10 bytes for a value of the batch, on a card of 1,000 beside the model."""
+
+    held = runs = 0
+
+    def block(self, x):
+        Checkpointed.runs += 1
+        Checkpointed.held += 10 * x.numel()
+        return (x * self.bias).tanh()
+
+    def forward(self, x):
+        for _ in range(4):
+            x = torch.utils.checkpoint.checkpoint(self.block, x, use_reentrant=False)
+        return x
+
+
+def test_activations_are_kept_for_as_many_blocks_as_the_batch_leaves_room(install, monkeypatch):
+    memory = stop_recomputing.Memory
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(memory, "held", lambda _: Checkpointed.held)
+    monkeypatch.setattr(memory, "peak", lambda _: 100)
+    monkeypatch.setattr(memory, "available", lambda _: 1000)
+    model, recomputed = Checkpointed(1, 1), []
+    install(stop_recomputing.StopRecomputing(), model="Checkpointed")
+    for rows in (4, 4, 4, 16, 40, 4):
+        Checkpointed.held = Checkpointed.runs = 0
+        model(torch.ones(rows, 1)).sum().backward()
+        recomputed.append(Checkpointed.runs - 4)
+    assert recomputed == [3, 3, 0, 2, 4, 0]

@@ -9,8 +9,11 @@ import pytest
 import torch
 from torch import nn
 from warpsight_probe.block import Block
-from warpsight_probe.measure import is_steady
-from warpsight_probe.numbers import own_random_stream
+from warpsight_probe.functions import FunctionFinder
+from warpsight_probe.internals import too_old
+from warpsight_probe.measure import is_steady, steps_to_whole_periods
+from warpsight_probe.one_offs import OneOffs
+from warpsight_probe.patches import Patches
 from warpsight_probe.steps import StepFinder
 
 X = torch.ones(2, 4)
@@ -23,8 +26,11 @@ class Count:
     def restart(self):
         self.boundaries = 0
 
-    def boundary(self, optimizer):
+    def boundary(self):
         self.boundaries += 1
+
+    def backward(self, roots):
+        pass
 
     def outermost_call(self, model, call, args, kwargs):
         return call(*args, **kwargs)
@@ -68,17 +74,76 @@ def test_steps_that_still_get_faster_are_not_steady():
     assert is_steady([20, 9, 9, 9, 9])
 
 
-def test_what_a_model_draws_does_not_shift_the_data():
-    def data_after(draws):
-        torch.manual_seed(0)
-        with own_random_stream(1, on_gpu=False):
-            torch.rand(draws)
-        return torch.rand(3).tolist()
+@pytest.mark.parametrize(("are_made_ahead", "steps"), [(False, 12), (True, 10)])
+def test_an_optimiser_for_each_client_continues_the_loop(finder, are_made_ahead, steps):
+    model = nn.Linear(4, 1)
+    optimizers = (torch.optim.SGD(model.parameters(), 0.01) for _ in range(3))
+    for optimizer in list(optimizers) if are_made_ahead else optimizers:
+        for _ in range(4):
+            model(X).sum().backward()
+            optimizer.step()
+            optimizer.step()
+    assert steps <= finder.listener.boundaries <= 12
 
-    assert data_after(1) == data_after(100)
+
+def test_an_evaluation_before_a_hand_written_training_is_no_step(finder):
+    model = nn.Linear(4, 1)
+    for call in range(30):
+        with torch.set_grad_enabled(call >= 20 and call != 25):
+            if (loss := model(X).sum()).requires_grad:
+                loss.backward()
+    # The first call with gradients passes before the backward pass shows that the script trains.
+    assert finder.listener.boundaries == 8
 
 
-@pytest.mark.parametrize(("steps", "marks", "is_timed"), [(0, 0, False), (3, 2, False), (100, 3, True)])
+def test_timing_goes_on_until_checkpoints_have_their_true_share():
+    assert steps_to_whole_periods([], 20, 1) == 0
+    assert steps_to_whole_periods([24], 20, 1) == 20
+    assert steps_to_whole_periods([24, 49], 40, 2) == 10
+    assert steps_to_whole_periods([24], 20, 25) == 0
+
+
+def test_a_checkpoint_is_noticed_however_it_is_written(tmp_path):
+    with Patches() as patches:
+        one_offs = OneOffs(patches)
+        acts = {2: lambda: torch.save(1, tmp_path / "a"), 4: lambda: (tmp_path / "b").write_bytes(bytes(10**6))}
+        for step in range(8):
+            one_offs.note()
+            {**acts, 5: nn.ReLU().eval}.get(step, lambda: (tmp_path / "log").write_text("loss 1"))()
+    assert one_offs.pausing() == [2, 4, 5]
+
+
+def loss_of(finder):
+    finder.model_called()
+
+
+def train_step(finder):
+    loss_of(finder)
+    finder.backward()
+
+
+def logged_step(finder):
+    train_step(finder)
+    print(end="")
+
+
+def test_the_largest_functions_that_do_no_work_on_the_host_are_found():
+    found = FunctionFinder()
+    for _ in range(3):
+        logged_step(found)
+    assert found.found(3) == {
+        "forwardFunction": {"file": "test_steps.py", "name": "loss_of"},
+        "stepFunction": {"file": "test_steps.py", "name": "train_step"},
+    }
+
+
+def test_an_old_release_is_refused_by_name(monkeypatch):
+    assert too_old("torch") is None
+    monkeypatch.setattr(torch, "__version__", "2.3.1+cu121")
+    assert too_old("torch") == "the script runs on torch 2.3.1+cu121, and warpsight needs 2.4 or later"
+
+
+@pytest.mark.parametrize(("steps", "marks", "is_timed"), [(0, 0, False), (3, 2, False), (140, 3, True)])
 def test_a_block_of_any_length_leaves_a_trace(tmp_path, steps, marks, is_timed):
     model = nn.Linear(4, 1)
     optimizer = torch.optim.SGD(model.parameters(), 0.01)

@@ -8,8 +8,8 @@ import type { Measured } from '../trial/protocol.ts';
 const NOTE = 'The script used no GPU, so there are no kernels and no findings. Its set-up works under warpsight.';
 
 /** Without the steps that saved or compiled, unless all did. */
-function usualStepsUs({ stepsUs, unusualSteps }: Measured): number[] {
-  const usual = stepsUs.filter((_, index) => !unusualSteps.includes(index));
+function usualStepsUs({ stepsUs, compilingSteps, pausingSteps }: Measured): number[] {
+  const usual = stepsUs.filter((_, index) => !compilingSteps.includes(index) && !pausingSteps.includes(index));
   return usual.length > 0 ? usual : stepsUs;
 }
 
@@ -32,7 +32,7 @@ export function cpuText(measured: Measured, ranks: number, screen: Terminal): st
       [
         ['Steps', `${counted(stepsUs.length, 'step')} of ${range}`],
         ['Ranks', ranks > 1 && String(ranks)],
-        ['Model', measured.models.map(({ name }) => name).join(', ')],
+        ['Model', measured.facts.models.map(({ name }) => name).join(', ')],
       ],
       screen,
     ),

@@ -1,10 +1,15 @@
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { promisify } from 'node:util';
-import { Option } from '@commander-js/extra-typings';
+import { InvalidArgumentError, Option } from '@commander-js/extra-typings';
 import { printable } from '../core/format.ts';
+import { InputError } from '../core/input-error.ts';
+import { parseChoice } from '../core/values.ts';
 import { optimizationText, trialLine } from '../report/optimization-text.ts';
-import { share, timeUs } from './arguments.ts';
+import type { Change } from '../trial/changes/change.ts';
+import { CHANGES } from '../trial/changes/index.ts';
+import { clash } from '../trial/selection.ts';
+import { asArgument, share, timeUs } from './arguments.ts';
 import { printResult } from './output.ts';
 import { clearProgress } from './progress.ts';
 import { readProfiles } from './reading.ts';
@@ -17,6 +22,17 @@ async function emitKernels(trace: string, folder: string, signal: AbortSignal): 
     () => (existsSync(folder) ? null : 'no kernel beats cuBLAS here'),
     ({ stderr }: { stderr?: string }) => stderr?.trim().replace(/^warpsight: /, '') || 'the tuning did not finish',
   );
+}
+
+const KINDS = CHANGES.map(({ kind }) => kind);
+
+function changesNamed(text: string, earlier: readonly Change[] = []): readonly Change[] {
+  const kinds = text
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .map(asArgument((name) => parseChoice(name, KINDS)));
+  if (kinds.length === 0) throw new InvalidArgumentError('It names no change.');
+  return CHANGES.filter((change) => earlier.includes(change) || kinds.includes(change.kind));
 }
 
 export const optimizeCommand = scriptCommand('optimize')
@@ -32,8 +48,17 @@ export const optimizeCommand = scriptCommand('optimize')
       .default(0.01, '1%'),
   )
   .option('--keep-precision', 'try neither tf32 nor autocast')
+  .option('--make <kinds>', 'make just these changes if the numbers hold, whatever they win', changesNamed)
+  .option('--skip <kinds>', `never try these; the kinds are ${KINDS.join(', ')}`, changesNamed)
   .action(async (command, options) => {
-    const { findingsToTry, optimizeScript, OPTIMIZE_OUTPUTS } = await import('../trial/optimize.ts');
+    const both = options.make?.find((change) => options.skip?.includes(change));
+    if (both) throw new InputError(`--make and --skip both name ${both.kind}`);
+    for (const change of options.make ?? []) {
+      const other = options.make?.find((each) => clash(change, each));
+      if (other) throw new InputError(`--make names ${change.kind} and ${other.kind}, which exclude each other`);
+    }
+    const { optimizeScript, OPTIMIZE_OUTPUTS } = await import('../trial/optimize.ts');
+    const { diagnosisOf } = await import('../trial/diagnosis.ts');
     const { tracesIn } = await import('../trial/record.ts');
     const result = await withScript(
       command,
@@ -44,11 +69,13 @@ export const optimizeCommand = scriptCommand('optimize')
           out: staging,
           finalOut: out,
           needsGpu: !options.allowCpu,
+          changes: CHANGES.filter((change) => !options.skip?.includes(change)),
+          make: options.make,
           steps: options.steps,
           budgetUs: options.budget,
           tolerance: options.tolerance,
           keepPrecision: options.keepPrecision ?? false,
-          diagnose: async (folder) => findingsToTry((await readProfiles(await tracesIn(folder), {})).report),
+          diagnose: async (folder) => diagnosisOf((await readProfiles(await tracesIn(folder), {})).report),
           emitKernels: async (folder, kernels, stop) => emitKernels((await tracesIn(folder))[0]!, kernels, stop),
           onStatus: showStatus,
           onTrial(trial) {

@@ -17,6 +17,8 @@ const STAGES = {
   waiting: 'waiting for another run on this card',
   timing: 'timing',
   profiling: 'profiling',
+  checking: 'checking the numbers',
+  looking: 'looking for a training loop after this one (--steps calls stops here)',
 } as const;
 
 export const scriptCommand = (name: string) =>
@@ -40,9 +42,10 @@ export const scriptCommand = (name: string) =>
     )
     .addOption(jsonOption());
 
-export function showStatus(label: string, status: Status | null): void {
+export function showStatus(label: string, status: Status | null, leftUs: number | null = null): void {
   const step = status?.stage === 'warming' ? `, step ${status.steps + 1}` : '';
-  showProgress(`${label}: ${status ? STAGES[status.stage] + step : 'waiting for the first step'}`);
+  const left = leftUs ? `about ${Math.ceil(leftUs / 5e6) * 5} s left, ` : '';
+  showProgress(`${left}${status ? STAGES[status.stage] + step : 'waiting for the first step'}: ${label}`);
 }
 
 interface ScriptOptions {

@@ -1,9 +1,9 @@
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import type { NumberCheck, Optimization, Trial } from '../result/optimization.ts';
-import { facts, ifKnown, rightColumn, section, type Terminal, table, wrapped } from './terminal.ts';
+import { facts, ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
-/** Where two runs of the script differ by more than this, a change could go far wrong and still pass. */
-const LOOSE_DIFFERENCE = 0.1;
+const MOST_IDLE_SHARE = 0.1;
+const LEAST_FLOOR_SHARE = 0.7;
 const VERDICTS = {
   kept: 'kept',
   'no-gain': 'no gain',
@@ -17,72 +17,99 @@ const verdictText = ({ verdict, reason }: Trial): string => VERDICTS[verdict] + 
 export const trialLine = (trial: Trial): string =>
   `${trial.title}: ${ifKnown(trial.stepUs, (us) => `${duration(us)} a step, `) ?? ''}${verdictText(trial)}`;
 
-function headline({ kept, beforeUs, afterUs, card, trials, edits, stoppedBy }: Optimization): string {
+/** What the step still loses, in words. */
+function losses({ left: { idleShare, floorShare } }: Optimization): string[] {
+  return [
+    ...(idleShare !== null && idleShare > MOST_IDLE_SHARE
+      ? [`the GPU is idle for ${percent(idleShare)} of the step`]
+      : []),
+    ...(floorShare && floorShare < LEAST_FLOOR_SHARE
+      ? [`its kernels take ${digits(1 / floorShare)} times their floors`]
+      : []),
+  ];
+}
+
+function headline(result: Optimization): string {
+  const { kept, beforeUs, afterUs, card, trials, edits, stoppedBy, left } = result;
   const on = card ? ` on ${card}` : '';
-  if (kept.length > 0)
-    return `${digits(beforeUs / afterUs)} times as fast: a step went from ${duration(beforeUs)} to ${duration(afterUs)}${on}.`;
+  if (kept.length > 0) {
+    const ratio = afterUs <= beforeUs ? `${digits(beforeUs / afterUs)} times as fast` : 'Made, but slower';
+    return `${ratio}: a step went from ${duration(beforeUs)} to ${duration(afterUs)}${on}.`;
+  }
   const step = `A step takes ${duration(beforeUs)}${on}.`;
-  if (stoppedBy || edits.length > 0 || trials.some(({ verdict }) => verdict !== 'no-gain'))
-    return `No change was kept. ${step}`;
-  return `This script is already tuned: no change that warpsight knows makes it faster. ${step}`;
+  const isAtItsLimits = left.idleShare !== null && left.floorShare !== null && losses(result).length === 0;
+  const wasAllTried = !stoppedBy && edits.length === 0 && trials.every(({ verdict }) => verdict === 'no-gain');
+  return isAtItsLimits && wasAllTried
+    ? `This script is already tuned: the GPU is busy and near its floors. ${step}`
+    : `No change was kept. ${step}`;
+}
+
+function leftText(result: Optimization): string | null {
+  const lost = losses(result);
+  const isKept = (kind: string): boolean => result.kept.some((change) => change.kind === kind);
+  const obstacles = result.trials
+    .filter(
+      ({ changes, stepUs, verdict }) =>
+        changes.length === 1 && !isKept(changes[0]!) && (stepUs === null || verdict !== 'no-gain'),
+    )
+    .map(({ title, reason }) => `${title} (${reason})`);
+  const inTheWay = obstacles.length > 0 ? ` Not possible here: ${[...new Set(obstacles)].join('; ')}.` : '';
+  return lost.length > 0 ? `Still, ${listed(lost)}.${inTheWay}` : null;
 }
 
 function trialLines({ trials }: Optimization, screen: Terminal): string[] {
-  if (trials.length === 0) return [];
   const isEarlier = (trial: Trial): boolean => trial.predictedEarlier && trial.predictedSavingUs !== null;
-  const rows = table(
-    trials,
-    [
-      { heading: 'change', cell: ({ title }) => title, elastic: true },
-      rightColumn('predicted', (trial) =>
-        ifKnown(trial.predictedSavingUs, (us) => (isEarlier(trial) ? '*' : '') + duration(us)),
-      ),
-      rightColumn('measured', ({ measuredSavingUs }) => ifKnown(measuredSavingUs, duration)),
-      rightColumn('step', ({ stepUs }) => ifKnown(stepUs, duration)),
-      { heading: 'verdict', cell: verdictText, elastic: true },
-    ],
-    screen,
-  );
-  const note = '* GPU time, from a recording before the latest changes.';
-  return [...rows, ...(trials.some(isEarlier) ? wrapped(note, screen, '  ').map(screen.style.dim) : [])];
+  const rows = trials.flatMap((trial) => {
+    const { title, stepUs, measuredSavingUs, predictedSavingUs } = trial;
+    const figures = [
+      ifKnown(stepUs, (us) => `${duration(us)} a step`),
+      ifKnown(measuredSavingUs, (us) => (us < 0 ? `loses ${duration(-us)}` : `saves ${duration(us)}`)),
+      stepUs && ifKnown(predictedSavingUs, (us) => `predicted ${duration(us)}${isEarlier(trial) ? '*' : ''}`),
+    ].filter(Boolean);
+    const outcome = [verdictText(trial), ...(figures.length > 0 ? [figures.join(', ')] : [])].join('; ');
+    return [...wrapped(title, screen, '  '), ...wrapped(outcome, screen, '    ').map(screen.style.dim)];
+  });
+  const note = '* From a recording before the latest changes.';
+  return [
+    ...rows,
+    ...(trials.some((trial) => trial.stepUs && isEarlier(trial))
+      ? wrapped(note, screen, '  ').map(screen.style.dim)
+      : []),
+  ];
 }
 
-const checkText = ({ quantity, difference, ownDifference, limit }: NumberCheck): string =>
-  `${quantity === 'gradients' ? "the gradients' norms" : `the ${quantity}`} differ by ${percent(difference ?? 0)} ` +
-  `(limit ${percent(limit)}; two unchanged runs, ${ifKnown(ownDifference, percent) ?? 'not comparable'})`;
+const checkText = ({ quantity, difference, limit }: NumberCheck): string =>
+  `${quantity === 'gradient-norms' ? 'their norms' : `the ${quantity}`} by ${percent(difference ?? 0)} (limit ${percent(limit)})`;
+
+export function numbersText(numbers: readonly NumberCheck[]): string {
+  const values = numbers.filter(({ quantity }) => quantity !== 'dropout');
+  if (values.length === 0)
+    return 'No change alters the arithmetic. A batch from a worker was compared with the same from the script.';
+  const dropout = numbers.length > values.length ? ' Dropout was off for that, and is as strong as before.' : '';
+  return `On the same weights and inputs the two differ in ${listed(values.map(checkText))}.${dropout}`;
+}
 
 function factLines(result: Optimization, screen: Terminal): string[] {
-  const { numbers, startUs, cachedStartUs, paysAfterSteps, peakBytes, confirmed, timedSteps, runToRun } = result;
-  const isLoose = numbers.some(
-    ({ quantity, ownDifference }) => quantity !== 'gradients' && (ownDifference ?? 1) > LOOSE_DIFFERENCE,
-  );
+  const { numbers, startUs, cachedStartUs, paysAfterSteps, peakBytes, confirmed, timedSteps, withoutPauses } = result;
   const cached =
     cachedStartUs !== null && cachedStartUs < startUs / 2 ? ` With warm caches, ${duration(cachedStartUs)}.` : '';
+  const pauses = withoutPauses
+    ? ` It counts checkpoints and evaluations; without them, ${duration(withoutPauses.beforeUs)} became ${duration(withoutPauses.afterUs)}.`
+    : ' No checkpoint or evaluation was seen to repeat, so none is counted.';
   return facts(
     [
       [
         'Timing',
-        `The mean of ${counted(timedSteps, 'step')}, ${confirmed ? 'in a last pair of fresh runs' : 'from the trials; no last pair of runs confirmed it'}. ` +
-          `Two unchanged runs were ${percent(runToRun ?? 0)} apart.`,
+        `The mean of the same ${counted(timedSteps, 'step')} in two runs${confirmed ? ' that chose nothing' : ''}.${pauses}`,
       ],
-      [
-        'Saving',
-        ifKnown(
-          result.withOneOffs,
-          ({ beforeUs, afterUs }) =>
-            `With the steps that save a checkpoint, the mean went from ${duration(beforeUs)} to ${duration(afterUs)}.`,
-        ),
-      ],
-      [
-        'Numbers',
-        `In the first steps ${listed(numbers.map(checkText))}.` +
-          (isLoose ? ' The script differs so much from itself that this proves little: seed all its generators.' : ''),
-      ],
+      ['Numbers', numbersText(numbers)],
       [
         'Start',
         paysAfterSteps
           ? `Compiling and setting up add ${duration(startUs)}, which pays after ${counted(paysAfterSteps, 'step')}.${cached}`
-          : 'No slower than before.',
+          : startUs > 1e6
+            ? `Compiling and setting up add ${duration(startUs)}.`
+            : 'No slower than before.',
       ],
       ['Memory', peakBytes && `${byteSize(peakBytes.before)} reserved before, and ${byteSize(peakBytes.after)} after.`],
     ],
@@ -96,7 +123,11 @@ export function optimizationText(result: Optimization, screen: Terminal): string
   const stop = stoppedBy === 'budget' ? 'The budget ran out' : 'The search was interrupted';
   const useLines = file
     ? [
-        ...wrapped(`Copy ${file} beside your script, and put this at the script's top:`, screen, '  '),
+        ...wrapped(
+          `Copy ${file} and the speedups_* folders beside it to your script's folder, and put this at the script's top:`,
+          screen,
+          '  ',
+        ),
         ...code(['import speedups']),
         '  Or make the changes by hand:',
         ...code([...new Set(kept.flatMap(({ byHand }) => byHand))]),
@@ -115,7 +146,8 @@ export function optimizationText(result: Optimization, screen: Terminal): string
   return [
     ...wrapped(headline(result), screen).map(screen.style.bold),
     ...(stoppedBy ? wrapped(`${stop}, so this is the best so far.`, screen) : []),
-    ...section('Savings a step, each on top of those kept before it', trialLines(result, screen), screen),
+    ...wrapped(leftText(result) ?? '', screen).filter(Boolean),
+    ...section('Trials, each on top of those kept before it', trialLines(result, screen), screen),
     ...section('Checks', file ? factLines(result, screen) : [], screen),
     ...section('To use it', useLines, screen),
     ...section('Changes that need an edit of the script', editLines, screen),

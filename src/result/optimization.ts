@@ -1,10 +1,15 @@
 // What `warpsight optimize` found. Times are microseconds, and shares run from 0 to 1.
 
+export const QUANTITIES = ['losses', 'outputs', 'gradients', 'gradient-norms', 'updates', 'dropout'] as const;
+
 export interface NumberCheck {
-  readonly quantity: 'losses' | 'outputs' | 'gradients';
-  /** From the unchanged script's, as a share of their size. Null where some are missing or not finite. */
+  readonly quantity: (typeof QUANTITIES)[number];
+  /**
+   * From the unchanged script's or from the same in higher precision, whichever is nearer, as a share of their size.
+   * Null where some are missing or not finite.
+   */
   readonly difference: number | null;
-  /** Between two runs of the unchanged script. */
+  /** Of the unchanged script, from the same in higher precision. Null where that could not be run. */
   readonly ownDifference: number | null;
   readonly limit: number;
 }
@@ -26,22 +31,32 @@ export interface Trial {
 export interface Optimization {
   readonly card: string | null;
   readonly timedSteps: number;
+  /** The mean step, with its share of the checkpoints and evaluations that were seen to repeat. */
   readonly beforeUs: number;
   readonly afterUs: number;
-  /** The same with the steps that saved a checkpoint, where there were any. */
+  /** The same without those, where there were any. */
+  readonly withoutPauses: { readonly beforeUs: number; readonly afterUs: number } | null;
+  /** The mean of all timed steps, where some saved a checkpoint or evaluated, even just once. */
   readonly withOneOffs: { readonly beforeUs: number; readonly afterUs: number } | null;
-  /** Whether those two are from a last pair of runs, which had no part in choosing the changes. */
+  /** Whether the times are from a last pair of runs, which had no part in choosing the changes. */
   readonly confirmed: boolean;
-  /** How far two runs of the unchanged script were apart in time. */
+  /** How far two runs of the unchanged script were apart in time, where there were two. */
   readonly runToRun: number | null;
   readonly trials: readonly Trial[];
-  readonly kept: readonly { readonly title: string; readonly byHand: readonly string[] }[];
+  readonly kept: readonly { readonly kind: string; readonly title: string; readonly byHand: readonly string[] }[];
   readonly numbers: readonly NumberCheck[];
   /** What the kept changes add to the first steps, to compile and capture: the first time, and with warm caches. */
   readonly startUs: number;
   readonly cachedStartUs: number | null;
   readonly paysAfterSteps: number | null;
   readonly peakBytes: { readonly before: number; readonly after: number } | null;
+  /** What the step still loses, in the best run. */
+  readonly left: {
+    /** Of the step, in which the GPU has nothing to do. */
+    readonly idleShare: number | null;
+    /** Its kernels' floors over their time. Null where a CUDA graph hides their shapes. */
+    readonly floorShare: number | null;
+  };
   /** Findings of the last recording that only an edit of the script can follow. */
   readonly edits: readonly {
     readonly title: string;
@@ -50,6 +65,6 @@ export interface Optimization {
     readonly sources: readonly string[];
   }[];
   readonly stoppedBy: 'budget' | 'interrupt' | null;
-  /** The Python file that makes the kept changes. */
+  /** The Python file that makes the kept changes. It needs the folders beside it whose names begin with `speedups_`. */
   readonly file: string | null;
 }

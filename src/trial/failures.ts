@@ -26,9 +26,6 @@ const placeOf = ({ member }: Outcome): string => (member ? ` in ${member}` : '')
 const crashText = (code: number | string, output: string): string =>
   exceptionIn(output) ?? (typeof code === 'string' ? `it was ended by ${code}` : `it exited with ${code}`);
 
-/** What a change wrote about itself, such as why it captured no graph. */
-export const remarkIn = (output: string): string | null => /^speedups: (.*)$/m.exec(output)?.[1] ?? null;
-
 const WRITE_ERRORS =
   /Permission denied|Read-only file|File too large|cannot be opened|unable to open|readonly database/i;
 const NETWORK_ERRORS =
@@ -63,6 +60,7 @@ export function trialFailure(outcome: Outcome): string {
 
 function causeOf(outcome: Outcome, needsGpu: boolean): string {
   if (outcome.kind === 'blocked') return outcome.cause;
+  if (outcome.kind === 'too-old') return outcome.cause ?? 'a library is too old';
   if (outcome.kind === 'no-gpu') return NO_GPU;
   if (outcome.kind === 'gpu-unused')
     return 'the script makes its steps without using the GPU; --allow-cpu measures it anyway';

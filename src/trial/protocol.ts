@@ -2,6 +2,7 @@
 // that serves as a mailbox. `status-RANK` says how far a rank is, `result-RANK` ends its run, and `exit-PID` comes from
 // a process that ended by itself.
 import { z } from 'zod';
+import { QUANTITIES } from '../result/optimization.ts';
 
 const scheduleSchema = z.object({
   warm: z.number(),
@@ -17,6 +18,8 @@ export const STEP_SOURCES = ['auto', 'optimizer', 'calls'] as const;
 
 export interface Plan {
   readonly steps: (typeof STEP_SOURCES)[number];
+  /** What an earlier run found of the script's loop. */
+  readonly known: Partial<Pick<Measured, 'source' | 'model' | 'trains'>> | null;
   /** Null leaves the choice to the run. */
   readonly schedule: Schedule | null;
   /** A light trace has no Python stacks. */
@@ -25,42 +28,93 @@ export interface Plan {
   readonly traces: string;
   /** Profiles the captures of CUDA graphs, and times nothing. */
   readonly captures: boolean;
-  /** Seeds the run, and collects its numbers. */
+  /** Seeds the run, so that it makes the same batches as another. */
   readonly compare: boolean;
-  /** Any but 0 gives the model other random numbers, as for dropout, and moves its weights by their last bit. */
-  readonly draws: number;
   /** A Python file to import first. */
   readonly changes: string | null;
+  /**
+   * What to compare with the script's own code, after the timing: the `numbers`, or how they vary with dropout's `draws`.
+   * `numbers-only` turns dropout off, and times nothing.
+   */
+  readonly check: 'numbers' | 'draws' | 'numbers-only' | null;
+  /** Times nothing until a file `go` lies in the mailbox. */
+  readonly gated: boolean;
   readonly needsGpu: boolean;
 }
 
-const values = z.array(z.number().nullable()).optional();
+const functionSchema = z.object({ file: z.string(), name: z.string() }).nullable();
+
+const factsSchema = z.object({
+  models: z.array(z.object({ name: z.string(), withGradients: z.boolean(), training: z.boolean() })),
+  forwardFunction: functionSchema.describe("The script's outermost function around the models and no backward pass."),
+  stepFunction: functionSchema.describe('The same with the backward pass.'),
+  blocks: z.array(z.object({ name: z.string(), count: z.number() })).describe('The classes that the models repeat.'),
+  hasOddVocabulary: z.boolean(),
+  hasPlainOptimizer: z.boolean().describe('Adam, AdamW or SGD, not fused.'),
+  isSharded: z.boolean(),
+  isCompiled: z.boolean(),
+  drawsRandomly: z.boolean().describe('Whether the models do, as for dropout.'),
+  takesMask: z.boolean().describe('Whether a model is told which of its tokens are padding.'),
+  shapesVary: z.boolean(),
+  hasLoader: z.boolean(),
+  loadingShare: z.number().describe("Of the step, for loading batches in the script's own process."),
+});
+export type Facts = z.output<typeof factsSchema>;
+
+const error = z.number().nullable();
+
+/** Relative errors. Each is null where it is not known, or the two differ in size or in being finite. */
+const errorsSchema = z.object({
+  quantity: z.enum(QUANTITIES),
+  fromPlain: error.describe("Of the changed code, from the script's own."),
+  fromExact: error.describe("Of the changed code, from the script's own in higher precision."),
+  ownError: error.describe("Of the script's own code, from that."),
+  roundingError: error.describe('Of that with only its weights rounded, as far as the changes round them.'),
+  timesOwnError: z.number().nullable().describe('A limit that the change sets for itself.'),
+});
+export type Errors = z.output<typeof errorsSchema>;
+
+const changeStateSchema = z.object({
+  kind: z.string(),
+  isUsed: z.boolean(),
+  isChecked: z.boolean(),
+  hasFailed: z.boolean().describe('A call raised an error with this change among those around it.'),
+  reason: z.string().nullable().describe("Why it gave way to the script's own code."),
+});
+export type ChangeState = z.output<typeof changeStateSchema>;
 
 const measuredSchema = z.object({
   source: z.enum(['optimizer', 'calls', 'replays']),
+  model: z.string().nullable().describe('The class whose calls are the steps.'),
+  trains: z.boolean(),
   schedule: scheduleSchema,
   stepsUs: z.array(z.number()),
-  unusualSteps: z.array(z.number()).describe('Indexes of the timed steps that saved a checkpoint or compiled.'),
+  compilingSteps: z.array(z.number()).describe('Indexes of the timed steps that compiled or captured.'),
+  pausingSteps: z.array(z.number()).describe('Of those that saved a checkpoint or evaluated.'),
+  pausesRepeat: z.boolean(),
   hostUs: z.number().nullable(),
   warmingUs: z.number().describe("From the model's first call to the end of the warm steps."),
   peakBytes: z.number().nullable(),
-  numbers: z.array(z.object({ losses: values, gradients: values, outputs: values })),
-  models: z.array(z.object({ name: z.string(), withGradients: z.boolean() })),
-  datasets: z.array(z.string()),
-  shapesVary: z.boolean(),
   captures: z.number(),
-  card: z.string().nullable(),
+  card: z.object({ name: z.string(), memoryBytes: z.number(), computeCapability: z.string() }).nullable(),
+  facts: factsSchema,
+  changes: z.array(changeStateSchema),
+  errors: z.array(errorsSchema),
+  ranks: z.number(),
   ranksHere: z.number(),
 });
 export type Measured = z.output<typeof measuredSchema>;
 
 export const resultSchema = z.union([
-  z.object({ failure: z.enum(['no-gpu', 'gpu-unused', 'recompiles']) }),
+  z.object({
+    failure: z.enum(['no-gpu', 'gpu-unused', 'recompiles', 'trains-later', 'too-old']),
+    cause: z.string().optional(),
+  }),
   measuredSchema,
 ]);
 
 export const statusSchema = z.object({
-  stage: z.enum(['warming', 'waiting', 'timing', 'profiling']),
+  stage: z.enum(['warming', 'waiting', 'timing', 'profiling', 'checking', 'looking']),
   steps: z.number(),
 });
 export type Status = z.output<typeof statusSchema>;

@@ -1,94 +1,127 @@
-// Tries changes one after another on top of the best run so far, and keeps those that win and compute the same.
-import { percent } from '../core/format.ts';
-import { InputError } from '../core/input-error.ts';
-import type { NumberCheck, Optimization, Trial } from '../result/optimization.ts';
-import type { Finding } from '../result/report.ts';
-import { shownStepSaving } from '../result/savings.ts';
-import { type Candidate, Candidates, GRAPHS } from './candidates.ts';
-import { type Change, canBeMade, obstacleTo, recipeOf } from './changes.ts';
-import { checkNumbers, compareTimes, isSpoiled, mean, type TimeComparison } from './compare.ts';
-import type { Measured } from './protocol.ts';
-import { recipesOf } from './speedups-file.ts';
+// Tries all the changes that the diagnosis suggests in one run, and splits them only where that run goes wrong.
+import type { NumberCheck, Trial } from '../result/optimization.ts';
+import type { Change, Evidence, Lead } from './changes/change.ts';
+import type { Diagnosis } from './diagnosis.ts';
+import { checkNumbers, isSpoiled, spoiledText } from './numbers.ts';
+import type { ChangeState, Errors, Measured } from './protocol.ts';
+import { halves, joined, largestSet, leadsIn, obstacleTo, supported } from './selection.ts';
+import { compareTimes, type TimeComparison } from './times.ts';
 
 export interface Run {
+  /** The first rank's. */
   readonly measured: Measured;
-  /** What a change said of itself, where it found that it does not fit. */
-  readonly remark: string | null;
-  /** Diagnoses the run's trace. */
-  readonly findings: () => Promise<readonly Finding[]>;
+  /** Those of all ranks, and of the run without dropout where there was one. */
+  readonly states: readonly ChangeState[];
+  readonly errors: readonly Errors[];
+  readonly diagnose: () => Promise<Diagnosis>;
 }
 
 export type RunResult = Run | { readonly failure: string } | 'stopped';
 
 /** The script and the card, as the search sees them. */
 export interface Bench {
-  /** A fresh run with these changes. `otherDraws` gives the model other random numbers, and other rounding.
-   * Time is set aside for the last runs, so they may go ahead after a trial was stopped. */
-  run(
-    changes: readonly Change[],
-    options: { label: string; traced?: boolean; otherDraws?: boolean; isLast?: boolean },
-  ): Promise<RunResult>;
+  /** A fresh run with these changes. Unless it only repeats one, it is traced and its numbers are compared. */
+  run(changes: readonly Change[], options: { label: string; repeats?: boolean }): Promise<RunResult>;
   /** Gets a change ready, and gives the reason if it cannot be tried. */
   prepare(change: Change, on: Run): Promise<string | null>;
   onTrial(trial: Trial): void;
 }
 
 export interface SearchOptions {
+  /** All that may be made, in the order of their nesting. */
+  readonly changes: readonly Change[];
+  /** Makes just these if their numbers hold, whatever they win. */
+  readonly make?: readonly Change[] | undefined;
   readonly tolerance: number;
   readonly keepPrecision: boolean;
 }
 
-export type Found = Omit<Optimization, 'stoppedBy' | 'file'> & {
-  readonly changes: readonly Change[];
+export interface Found {
+  readonly kept: readonly Change[];
   readonly best: Run;
+  /** Each run that was the best in its turn. The first to compile found the caches cold. */
+  readonly keptRuns: readonly Run[];
+  /** The last kept run that shows its ops. */
+  readonly shown: { readonly run: Run; readonly diagnosis: Diagnosis };
+  readonly bestDiagnosis: Diagnosis;
+  /** Fresh runs without and with the kept changes, which had no part in choosing them. */
+  readonly lastPair: readonly [Run, Run] | null;
+  readonly numbers: readonly NumberCheck[];
+  readonly trials: readonly Trial[];
   readonly stopped: boolean;
-};
+}
 
 const LEAST_GAIN = 0.03;
-/** A step that the host limits differs by this much from run to run, even where the unchanged script's does not. */
-const HOST_DRIFT = 0.05;
-const HOST_BOUND_SHARE = 0.9;
+/** A step that the host limits differs by half of this from run to run. */
+const SURE_GAIN = 0.1;
+/** Precision that is predicted to win less than this share of the final step must show its gain in a trial. */
+const SURE_SHARE = 0.25;
+
 const isRun = (result: RunResult): result is Run => result !== 'stopped' && 'measured' in result;
 const wins = ({ gain, noise }: TimeComparison): boolean => gain > Math.max(LEAST_GAIN, noise);
-const meanUs = ({ measured }: Run): number => compareTimes(measured, measured).beforeUs;
-
-const spoiledText = ({ quantity, difference, limit }: NumberCheck): string =>
-  difference === null
-    ? `the ${quantity} are missing or not finite`
-    : `the ${quantity} differ by ${percent(difference)}, over the limit of ${percent(limit)}`;
+const loses = ({ gain, noise }: TimeComparison): boolean => gain < -Math.max(LEAST_GAIN, noise);
+const stepUsOf = ({ measured }: Run): number => compareTimes(measured, measured).beforeUs;
+const without = (changes: readonly Change[], gone: readonly Change[]) => changes.filter((each) => !gone.includes(each));
 
 class Search {
   private kept: readonly Change[] = [];
   private best: Run;
-  private again: Run | null = null;
-  /** The last kept run that shows its ops, which one with CUDA graphs does not. */
-  private ungraphed: { readonly run: Run; readonly findings: readonly Finding[] };
+  private shown: Found['shown'];
+  private bestDiagnosis: Diagnosis;
+  private lastPair: Found['lastPair'] = null;
+  private numbers: readonly NumberCheck[] = [];
+  private readonly keptRuns: Run[] = [];
   private readonly trials: Trial[] = [];
-  private readonly candidates: Candidates;
+  private readonly leads = new Map<Change, Lead>();
+  private readonly ruledOut = new Set<Change>();
+  private readonly misfits = new Set<string>();
+  private readonly triedSets = new Set<string>();
+  private readonly rejections = new Map<string, Pick<Trial, 'verdict' | 'reason'>>();
+  /** The parts of a trial that went wrong, still to be tried. */
+  private readonly parts: (readonly Change[])[] = [];
   private stopped = false;
-  private longestWarmingUs = 0;
 
   constructor(
     private readonly bench: Bench,
     private readonly baseline: Run,
+    diagnosis: Diagnosis,
     private readonly options: SearchOptions,
   ) {
     this.best = baseline;
-    this.ungraphed = { run: baseline, findings: [] };
-    this.candidates = new Candidates(baseline.measured.shapesVary);
+    this.bestDiagnosis = diagnosis;
+    this.shown = { run: baseline, diagnosis };
   }
 
-  private get keptKinds() {
-    return this.kept.map(({ kind }) => kind);
+  private get subject(): Measured {
+    return this.baseline.measured;
   }
 
-  private get runToRun(): number | null {
-    return this.again && Math.abs(compareTimes(this.baseline.measured, this.again.measured).gain);
+  private titleOf(changes: readonly Change[]): string {
+    return changes.map((change) => change.title(this.subject)).join(' + ');
   }
 
-  private numbersOf({ measured }: Run): NumberCheck[] {
-    const [reference, again] = [this.baseline, this.again ?? this.baseline].map((run) => run.measured.numbers);
-    return checkNumbers(reference!, again!, measured.numbers, this.options.tolerance);
+  private note(changes: readonly Change[], verdict: Trial['verdict'], rest: Partial<Trial>): void {
+    const savings = changes.flatMap((change) => this.leads.get(change)?.stepSavingUs ?? []);
+    const trial: Trial = {
+      changes: changes.map(({ kind }) => kind),
+      title: this.titleOf(changes),
+      verdict,
+      reason: null,
+      // Savings overlap, so their sum is no prediction.
+      predictedSavingUs: changes.length === 1 ? (savings[0] ?? null) : null,
+      predictedEarlier: this.shown.run !== this.best,
+      measuredSavingUs: null,
+      stepUs: null,
+      numbers: [],
+      ...rest,
+    };
+    this.trials.push(trial);
+    this.bench.onTrial(trial);
+  }
+
+  private ruleOut(change: Change, verdict: Trial['verdict'], reason: string): void {
+    this.ruledOut.add(change);
+    this.note([change], verdict, { reason });
   }
 
   private async run(...args: Parameters<Bench['run']>): Promise<RunResult> {
@@ -97,166 +130,199 @@ class Search {
     return result;
   }
 
-  private async diagnoseBest(): Promise<void> {
-    const findings = await this.best.findings();
-    if (!this.keptKinds.some((kind) => GRAPHS.includes(kind))) this.ungraphed = { run: this.best, findings };
-    this.candidates.learn(findings, this.keptKinds);
+  private learnLeads(): void {
+    const { run, diagnosis } = this.shown;
+    const evidence: Evidence = { ...this.subject, ...diagnosis, stepUs: stepUsOf(run) };
+    for (const [change, lead] of leadsIn(this.options.changes, evidence))
+      if (!this.leads.has(change)) this.leads.set(change, lead);
   }
 
-  private async obstacle({ changes }: Candidate): Promise<string | null> {
-    for (const change of changes) {
-      const facts = this.baseline.measured;
-      if (this.options.keepPrecision && recipeOf(change, facts).lowersPrecision) return 'it lowers the precision';
-      const reason = obstacleTo(change, facts) ?? (await this.bench.prepare(change, this.ungraphed.run));
-      if (reason) return reason;
+  private isAllowed(change: Change): boolean {
+    if (this.ruledOut.has(change)) return false;
+    const isLowering = this.options.keepPrecision && change.lowersPrecision;
+    const obstacle = isLowering ? 'it lowers the precision' : obstacleTo(change, this.subject);
+    if (obstacle) this.ruleOut(change, 'not-tried', obstacle);
+    return !obstacle;
+  }
+
+  private largestOpenSet(): readonly Change[] {
+    const isDue = ({ standsInFor }: Change): boolean =>
+      !standsInFor || standsInFor.some((kind) => this.misfits.has(kind));
+    return largestSet(
+      new Map([...this.leads].filter(([change]) => isDue(change) && this.isAllowed(change))),
+      this.subject,
+    );
+  }
+
+  private inOrder(changes: readonly Change[]): readonly Change[] {
+    return this.options.changes.filter((change) => changes.includes(change));
+  }
+
+  private keyOf(changes: readonly Change[]): string {
+    return String(this.inOrder(changes).map(({ kind }) => kind));
+  }
+
+  private isNew(changes: readonly Change[]): boolean {
+    const key = this.keyOf(changes);
+    return !this.triedSets.has(key) && Boolean(this.triedSets.add(key));
+  }
+
+  private nextSet(): readonly Change[] | null {
+    for (let part = this.parts.shift(); part; part = this.parts.shift()) {
+      const changes = joined(this.kept, without(part, [...this.ruledOut]), this.subject);
+      const added = without(changes, this.kept);
+      if (added.length > 0 && this.isNew(changes)) return changes;
+      // The other part did well, so what went wrong with both is this one's doing.
+      const known = added.length > 0 && this.rejections.get(this.keyOf(changes));
+      if (known) this.reject(added, known.verdict, { reason: known.reason });
     }
-    return this.numbersOf(this.baseline).length === 0 ? 'the script shows no loss or output to check it by' : null;
+    const changes = this.largestOpenSet();
+    return without(changes, this.kept).length > 0 && this.isNew(changes) ? changes : null;
+  }
+
+  private async isPrepared(changes: readonly Change[]): Promise<boolean> {
+    for (const change of changes) {
+      const reason = await this.bench.prepare(change, this.shown.run);
+      if (reason) this.ruleOut(change, 'not-tried', reason);
+    }
+    return !changes.some((change) => this.ruledOut.has(change));
+  }
+
+  /** One change alone is to blame. Several are tried again in two parts. */
+  private reject(added: readonly Change[], verdict: Trial['verdict'], rest: Partial<Trial>): void {
+    this.note(added, verdict, rest);
+    this.rejections.set(this.keyOf(joined(this.kept, added, this.subject)), { verdict, reason: rest.reason ?? null });
+    if (added.length > 1) this.parts.unshift(...halves(added, verdict === 'numbers-differ'));
+    for (const change of added.length === 1 ? added : []) {
+      this.ruledOut.add(change);
+      if (verdict !== 'no-gain') this.misfits.add(change.kind);
+    }
+  }
+
+  /** Rules out the changes that did nothing or were not checked. Gives those that the run speaks for, if it does. */
+  private workingIn(changes: readonly Change[], { states }: Run): readonly Change[] | null {
+    const statesOf = ({ kind }: Change) => states.filter((state) => state.kind === kind);
+    const idle = changes.filter((change) => statesOf(change).some(({ isUsed }) => !isUsed));
+    const unchecked = without(changes, idle).filter(
+      (change) => change.python && !statesOf(change).some(({ isChecked }) => isChecked),
+    );
+    const hindrance = changes.find(({ hinders }) => idle.some(({ kind }) => hinders?.includes(kind)));
+    for (const change of idle) {
+      const reason = statesOf(change).find((state) => state.reason)?.reason ?? 'it found nothing to change';
+      if (hindrance) this.note([change], 'no-gain', { reason });
+      else this.ruleOut(change, 'no-gain', reason);
+      if (!hindrance) this.misfits.add(change.kind);
+    }
+    if (hindrance) this.ruledOut.add(hindrance);
+    for (const change of unchecked) this.ruleOut(change, 'failed', 'nothing that it computes could be checked');
+    // One that worked in just some of the runs or ranks has spoiled the timing, or the check.
+    const isMixed = idle.some((change) => statesOf(change).some(({ isUsed }) => isUsed));
+    const working = without(changes, idle);
+    const isWhole = this.options.make || supported(working, this.subject).length === working.length;
+    return unchecked.length === 0 && isWhole && !isMixed ? working : null;
   }
 
   /** A gain that two runs of one script could also show must come again, in a second pair. */
-  private async holdsUp(times: TimeComparison, changes: readonly Change[], label: string): Promise<boolean> {
-    const { hostUs } = this.best.measured;
-    const drift = hostUs && hostUs > HOST_BOUND_SHARE * times.beforeUs ? HOST_DRIFT : 0;
-    if (times.gain > 2 * Math.max(this.runToRun!, times.noise, drift)) return true;
-    const before = await this.run(this.kept, { label: `${label}: without, once more` });
-    const after = await this.run(changes, { label: `${label}: with, once more` });
+  private async holdsUp(times: TimeComparison, changes: readonly Change[]): Promise<Found['lastPair'] | boolean> {
+    if (times.gain > Math.max(SURE_GAIN, 2 * times.noise)) return true;
+    const before = await this.run(this.kept, { label: 'Once more, without the change', repeats: true });
+    const after = await this.run(changes, { label: 'Once more, with it', repeats: true });
     if (!isRun(before) || !isRun(after)) return false;
     const second = compareTimes(before.measured, after.measured);
-    return wins(second) && Math.max(times.afterUs, second.afterUs) < Math.min(times.beforeUs, second.beforeUs);
+    const isApart = Math.max(times.afterUs, second.afterUs) < Math.min(times.beforeUs, second.beforeUs);
+    return wins(second) && isApart && (this.kept.length > 0 || [before, after]);
   }
 
-  private async judge(candidate: Candidate, title: string): Promise<Partial<Trial> & { declined?: boolean }> {
-    const obstacle = await this.obstacle(candidate);
-    if (obstacle) return { reason: obstacle };
-    if (!this.again) {
-      const again = await this.run([], { label: 'The unchanged script, once more', otherDraws: true });
-      if (again === 'stopped') return {};
-      if (!isRun(again))
-        throw new InputError(`the unchanged script ran once, but on its second run it ${again.failure}`);
-      this.again = again;
-    }
-    const changes = [...this.kept.filter(({ kind }) => !candidate.replaces?.includes(kind)), ...candidate.changes];
-    const run = await this.run(changes, { label: title, traced: true });
-    if (run === 'stopped') return {};
-    if (!isRun(run)) return { verdict: 'failed', reason: run.failure };
+  private async keep(changes: readonly Change[], run: Run, numbers: readonly NumberCheck[]): Promise<void> {
+    [this.kept, this.best, this.numbers, this.lastPair] = [this.inOrder(changes), run, numbers, null];
+    this.isNew(changes);
+    this.keptRuns.push(run);
+    this.bestDiagnosis = await run.diagnose();
+    if (!changes.some(({ hidesOps }) => hidesOps)) this.shown = { run, diagnosis: this.bestDiagnosis };
+    this.learnLeads();
+  }
 
+  /** Runs the changes, and gives those that worked and computed the same. */
+  private async checked(changes: readonly Change[]) {
+    const added = this.inOrder(without(changes, this.kept));
+    if (!(await this.isPrepared(added))) return null;
+    const run = await this.run(this.inOrder(changes), { label: this.titleOf(added.length ? added : changes) });
+    if (run === 'stopped') return this.note(added, 'not-tried', { reason: 'the search was stopped' });
+    if (!isRun(run)) return this.reject(added, 'failed', { reason: run.failure });
+    const failure = run.states.find(({ hasFailed }) => hasFailed);
+    if (failure) return this.reject(added, 'failed', { reason: failure.reason });
+    const working = this.workingIn(changes, run);
+    if (!working) return null;
     const times = compareTimes(this.best.measured, run.measured);
-    const numbers = this.numbersOf(run);
-    const measured = { measuredSavingUs: times.beforeUs - times.afterUs, stepUs: times.afterUs, numbers };
+    const numbers = checkNumbers(run.errors, this.options.tolerance);
+    const figures = { measuredSavingUs: times.beforeUs - times.afterUs, stepUs: times.afterUs, numbers };
+    const tried = { run, working, added: added.filter((change) => working.includes(change)), times, figures };
     const spoiled = numbers.find(isSpoiled);
-    if (spoiled) return { ...measured, verdict: 'numbers-differ', reason: spoiledText(spoiled) };
-    if (run.remark) return { ...measured, verdict: 'no-gain', reason: run.remark, declined: true };
-    if (!wins(times) || !(await this.holdsUp(times, changes, title))) {
-      if (this.stopped) return {};
-      const loss = times.gain < -Math.max(LEAST_GAIN, times.noise) ? 'slower' : 'within the noise';
-      return { ...measured, verdict: 'no-gain', reason: wins(times) ? 'a second pair of runs did not show it' : loss };
+    return spoiled ? this.reject(tried.added, 'numbers-differ', { ...figures, reason: spoiledText(spoiled) }) : tried;
+  }
+
+  private async attempt(changes: readonly Change[]): Promise<void> {
+    const tried = await this.checked(changes);
+    if (!tried || tried.added.length === 0) return;
+    const { run, working, added, times, figures } = tried;
+    const proof = this.options.make ? true : wins(times) && (await this.holdsUp(times, working));
+    if (proof) {
+      this.note(added, 'kept', figures);
+      await this.keep(working, run, figures.numbers);
+      if (proof !== true) this.lastPair = proof;
+    } else if (this.stopped) this.note(added, 'not-tried', { reason: 'the search was stopped' });
+    else if (loses(times)) this.reject(added, 'no-gain', { ...figures, reason: 'slower' });
+    else {
+      const reason = wins(times) ? 'a second pair of runs did not show it' : 'within the noise';
+      this.note(added, 'no-gain', { ...figures, reason });
+      // A stand-in for one that did not fit may yet let these show their gain.
+      if (working.length === changes.length) for (const change of added) this.ruledOut.add(change);
     }
-    [this.kept, this.best] = [changes, run];
-    this.longestWarmingUs = Math.max(this.longestWarmingUs, run.measured.warmingUs);
-    return { ...measured, verdict: 'kept', reason: null };
   }
 
-  private async attempt(candidate: Candidate): Promise<void> {
-    const title = candidate.changes.map((change) => recipeOf(change, this.baseline.measured).title).join(' + ');
-    const keptBefore = this.keptKinds;
-    const { declined = false, ...outcome } = await this.judge(candidate, title);
-    const trial: Trial = {
-      changes: candidate.changes.map(({ kind }) => kind),
-      title,
-      verdict: 'not-tried',
-      reason: 'the search was stopped',
-      predictedSavingUs: candidate.predictedUs,
-      predictedEarlier: candidate.predictedEarlier,
-      measuredSavingUs: null,
-      stepUs: null,
-      numbers: [],
-      ...outcome,
-    };
-    this.candidates.note(candidate, trial.verdict, declined, keptBefore);
-    this.trials.push(trial);
-    this.bench.onTrial(trial);
-    if (trial.verdict === 'kept') await this.diagnoseBest();
+  /** Lower precision that was kept among other changes may have won nothing itself. */
+  private async questionPrecision(): Promise<void> {
+    const change = this.kept.find((each) => each.lowersPrecision && !this.ruledOut.has(each));
+    if (
+      !change ||
+      this.stopped ||
+      this.trials.some(({ changes, verdict }) => verdict === 'kept' && changes.join() === change.kind)
+    )
+      return;
+    if ((this.leads.get(change)?.gpuSavingUs ?? 0) >= SURE_SHARE * stepUsOf(this.best)) return;
+    this.ruledOut.add(change);
+    const milder = this.largestOpenSet().filter(({ lowersPrecision }) => lowersPrecision);
+    const tried = await this.checked(joined(without(this.kept, [change]), milder, this.subject));
+    if (!tried) return;
+    const title = milder.length
+      ? `${this.titleOf(milder)} in place of ${this.titleOf([change])}`
+      : `without ${this.titleOf([change])}`;
+    const isNeeded = loses(tried.times);
+    this.note(milder, isNeeded ? 'no-gain' : 'kept', { ...tried.figures, title, reason: isNeeded ? 'slower' : null });
+    if (!isNeeded) await this.keep(tried.working, tried.run, tried.figures.numbers);
   }
 
-  /** The winner of many trials was partly lucky, so the figures come from a pair of runs that chose nothing. */
-  private async lastPair(): Promise<readonly [Run, Run] | null> {
-    if (this.kept.length === 0) return null;
-    const before = await this.run([], { label: 'Last check, without the changes', isLast: true });
-    const after = await this.run(this.kept, { label: 'Last check, with the changes', isLast: true });
-    if (!isRun(before) || after === 'stopped') return null;
-    const spoiled = isRun(after) ? this.numbersOf(after).find(isSpoiled) : undefined;
-    if (isRun(after) && !spoiled && wins(compareTimes(before.measured, after.measured))) return [before, after];
-    const reason = `in the last check: ${isRun(after) ? (spoiled ? spoiledText(spoiled) : 'within the noise') : after.failure}`;
-    const verdict = !isRun(after) ? 'failed' : spoiled ? 'numbers-differ' : 'no-gain';
-    for (const [index, trial] of this.trials.entries())
-      if (trial.verdict === 'kept') this.trials[index] = { ...trial, verdict, reason };
-    [this.kept, this.best] = [[], this.baseline];
-    await this.diagnoseBest();
-    return null;
+  private async make(wanted: readonly Change[]): Promise<void> {
+    const open = () => wanted.filter((change) => this.isAllowed(change));
+    for (;;) {
+      const part = this.parts.shift();
+      const changes = part ? [...this.kept, ...part] : open();
+      if (this.stopped || (!part && (without(changes, this.kept).length === 0 || !this.isNew(changes)))) return;
+      await this.attempt(changes);
+    }
   }
 
   async all(): Promise<Found> {
-    await this.diagnoseBest();
-    const next = () => this.candidates.next(this.keptKinds, meanUs(this.best));
-    for (let candidate = next(); candidate && !this.stopped; candidate = next()) await this.attempt(candidate);
-    const pair = await this.lastPair();
-
-    const [before, after] = (pair ?? [this.baseline, this.best]).map(({ measured }) => measured) as [
-      Measured,
-      Measured,
-    ];
-    const { beforeUs, afterUs } = compareTimes(before, after);
-    // The warm steps themselves got faster, which would hide some of the time to compile.
-    const addedUs = (warmingUs: number): number =>
-      Math.max(0, warmingUs - (this.again?.measured ?? before).warmingUs + before.schedule.warm * (beforeUs - afterUs));
-    const hasKept = this.kept.length > 0;
-    const startUs = hasKept ? addedUs(this.longestWarmingUs) : 0;
-    return {
-      card: before.card,
-      timedSteps: before.schedule.timed,
-      beforeUs,
-      afterUs,
-      withOneOffs:
-        before.unusualSteps.length > 0 ? { beforeUs: mean(before.stepsUs), afterUs: mean(after.stepsUs) } : null,
-      confirmed: pair !== null,
-      runToRun: this.runToRun,
-      trials: this.trials,
-      kept: recipesOf(this.kept, before).map(({ title, byHand }) => ({ title, byHand })),
-      numbers: hasKept ? this.numbersOf(pair?.[1] ?? this.best) : [],
-      startUs,
-      cachedStartUs: pair && addedUs(after.warmingUs),
-      paysAfterSteps: hasKept ? Math.ceil(startUs / (beforeUs - afterUs)) : null,
-      peakBytes: before.peakBytes && after.peakBytes ? { before: before.peakBytes, after: after.peakBytes } : null,
-      edits: this.edits(),
-      changes: this.kept,
-      best: this.best,
-      stopped: this.stopped,
-    };
-  }
-
-  /** A saving is given only while the recording that predicted it is still the best run's. */
-  private edits(): Found['edits'] {
-    const { run, findings } = this.ungraphed;
-    return findings
-      .filter((finding) => this.needsEdit(finding))
-      .map((finding) => ({
-        title: finding.title,
-        savingUs: finding.perSample || run !== this.best ? null : (shownStepSaving(finding)?.expected ?? null),
-        code: finding.code,
-        sources: finding.sources,
-      }));
-  }
-
-  /** Attention that is written out by hand has no switch, so it stays a finding though its action was tried. */
-  private needsEdit({ action }: Finding): boolean {
-    if (!action || !canBeMade(action)) return true;
-    // Advice to capture a script whose shapes vary is no use by hand either.
-    if (action.kind === 'cuda-graph') return false;
-    if (this.keptKinds.includes(action.kind) && this.ungraphed.run !== this.best) return false;
-    const wasTried = this.trials.some(({ changes }) => changes.includes(action.kind));
-    return wasTried && (action.kind === 'fuse-attention' || obstacleTo(action, this.baseline.measured) !== null);
+    this.learnLeads();
+    if (this.options.make) await this.make(this.options.make);
+    else {
+      for (let set = this.nextSet(); set && !this.stopped; set = this.nextSet()) await this.attempt(set);
+      await this.questionPrecision();
+    }
+    const { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
+    return { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };
   }
 }
 
-export const search = (bench: Bench, baseline: Run, options: SearchOptions): Promise<Found> =>
-  new Search(bench, baseline, options).all();
+export const search = async (bench: Bench, baseline: Run, options: SearchOptions): Promise<Found> =>
+  new Search(bench, baseline, await baseline.diagnose(), options).all();

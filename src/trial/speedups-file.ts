@@ -1,66 +1,76 @@
-// Writes speedups.py from the pieces in python/changes. Trials import the same text, so what is left is what was measured.
-import { readFileSync } from 'node:fs';
+// Writes speedups.py and the folder of its machinery. Trials import the same files, so what is left is what was measured.
+import { existsSync } from 'node:fs';
+import { cp, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Change, NESTING, pythonText, type Recipe, recipeOf, type ScriptFacts } from './changes.ts';
+import { type Change, pythonText, type Subject } from './changes/change.ts';
 import { pythonFolder } from './environment.ts';
 
-const IMPORT = /^(?:import|from) .*\n/gm;
+export const SPEEDUPS_FILE = 'speedups.py';
+export const RUNTIME_FOLDER = 'speedups_runtime';
 
-export const recipesOf = (changes: readonly Change[], facts: ScriptFacts): Recipe[] =>
-  changes
-    .toSorted((a, b) => NESTING.indexOf(a.kind) - NESTING.indexOf(b.kind))
-    .map((change) => recipeOf(change, facts));
+const pythonTruth = (value: boolean): string => (value ? 'True' : 'False');
+/** A class's name comes from the script, and must not end the docstring. */
+const inDocstring = (line: string): string => line.replaceAll('\\', '\\\\').replaceAll('"""', '\\"\\"\\"');
+const indented = (lines: readonly string[]): string[] => lines.map((line) => `    ${line}`);
 
-/** One line for each module, the standard library's first. */
-function mergedImports(lines: readonly string[]): string {
-  const names = new Map<string, Set<string>>();
-  for (const line of lines) {
-    const [start, list = ''] = line.trim().split(/(?<=^from \S+ import) /);
-    names.set(start!, new Set([...(names.get(start!) ?? []), ...list.split(', ')]));
-  }
-  const merged = [...names].map(([start, list]) => `${start} ${[...list].sort().join(', ')}`.trim()).sort();
-  const ordered = [
-    ...merged.filter((line) => line.startsWith('import')),
-    ...merged.filter((line) => line.startsWith('from')),
-  ];
-  const groups = [false, true].map((ofTorch) => ordered.filter((line) => / torch\b/.test(line) === ofTorch).join('\n'));
-  return groups.filter(Boolean).join('\n\n');
-}
-
-export function speedupsSource(changes: readonly Change[], facts: ScriptFacts): string {
-  const recipes = recipesOf(changes, facts);
-  const onModel = recipes.flatMap(({ onModel }) => onModel ?? []);
-  const names = new Set([
-    ...recipes.flatMap(({ piece }) => piece ?? []),
-    ...(onModel.length > 0 ? ['first_call'] : []),
-  ]);
-  const pieces = [...names].map((name) => readFileSync(join(pythonFolder('changes'), `${name}.py`), 'utf8'));
-  const models = facts.models.map(
-    ({ name, withGradients }) => `(${pythonText(name)}, ${withGradients ? 'True' : 'False'})`,
+export function speedupsSource(changes: readonly Change[], subject: Subject): string {
+  const made = changes.flatMap(({ python }) => (python ? { module: python.module, call: python.make(subject) } : []));
+  const placements = changes.flatMap((change) => change.placement?.(subject) ?? []);
+  const models = subject.facts.models.map(
+    ({ name, withGradients, training }) =>
+      `Model(${pythonText(name)}, with_gradients=${pythonTruth(withGradients)}, training=${pythonTruth(training)}),`,
   );
-  const speedUp = [
-    'def speed_up(model: torch.nn.Module, call: Callable[..., Any]) -> Callable[..., Any]:',
-    ...[...onModel, 'return call'].map((line) => `    ${line}`),
+  const imports = [
+    ...made.map(({ module, call }) => [module, call.split('(')[0]]),
+    ['sites', `${placements.length > 0 ? 'Function, ' : ''}Model, install`],
   ];
-  const header = [
-    '"""Makes the changes that `warpsight optimize` kept. It needs only PyTorch.',
+  return [
+    `"""Makes the changes that \`warpsight optimize\` kept. It needs only PyTorch, and the folder ${RUNTIME_FOLDER}.`,
     '',
-    'Put this file beside your script, and `import speedups` at its top. Or make the changes by hand:',
+    'Put both beside your script, and `import speedups` at its top. Or make the changes by hand:',
     '',
-    ...new Set(recipes.flatMap(({ byHand }) => byHand.map((line) => `    ${line}`))),
+    ...changes.flatMap((change) => [change.title(subject), ...indented(change.byHand(subject))].map(inDocstring)),
+    '',
+    'Each change checks at every call that what it assumed still holds. If not, your own code runs, and it says so once.',
     '"""',
     '',
-    mergedImports(['import torch', ...pieces.flatMap((piece) => piece.match(IMPORT) ?? [])]),
-  ];
-  const calls = [
-    ...new Set(recipes.flatMap(({ atImport }) => atImport ?? [])),
-    ...(onModel.length > 0 ? [`on_first_call(speed_up, [${models.join(', ')}])`] : []),
-  ];
-  const bodies = pieces.map((piece) =>
-    piece
-      .replace(/^""".*"""\n/, '')
-      .replace(IMPORT, '')
-      .trim(),
-  );
-  return `${[header.join('\n'), ...(onModel.length > 0 ? [speedUp.join('\n')] : []), ...bodies, calls.join('\n')].join('\n\n\n')}\n`;
+    ...(made.some(({ call }) => call.includes('torch.')) ? ['import torch', ''] : []),
+    ...imports.map(([module, names]) => `from ${RUNTIME_FOLDER}.${module} import ${names}`).sort(),
+    '',
+    'install(',
+    '    # Each goes around those before it. Delete a line to do without that change.',
+    ...indented(['changes=[', ...indented(made.map(({ call }) => `${call},`)), '],']),
+    ...indented(['models=[', ...indented(models), '],', ...placements.map((line) => `${line},`)]),
+    ')',
+    '',
+  ].join('\n');
+}
+
+/** The file or folder of each module, and of all that those import from python/changes. */
+async function filesFor(modules: readonly string[]): Promise<string[]> {
+  const root = pythonFolder('changes');
+  const entryOf = (module: string): string => (existsSync(join(root, module)) ? module : `${module}.py`);
+  const entries = new Set(modules.map(entryOf));
+  for (const entry of entries) {
+    const isFile = entry.endsWith('.py');
+    const names = isFile ? [entry] : (await readdir(join(root, entry))).map((name) => join(entry, name));
+    const imports = isFile ? /^\s*from \.(\w*) import (\w+)/gm : /^\s*from \.\.(\w*) import (\w+)/gm;
+    for (const name of names.filter((each) => each.endsWith('.py')))
+      for (const [, module, imported] of (await readFile(join(root, name), 'utf8')).matchAll(imports))
+        entries.add(entryOf(module || imported!));
+  }
+  return [...entries];
+}
+
+/** Gives the path of speedups.py. */
+export async function writeSpeedups(folder: string, changes: readonly Change[], subject: Subject): Promise<string> {
+  const runtime = join(folder, RUNTIME_FOLDER);
+  await rm(runtime, { recursive: true, force: true });
+  for (const entry of await filesFor(['__init__', 'sites', ...changes.flatMap(({ python }) => python?.module ?? [])]))
+    await cp(join(pythonFolder('changes'), entry), join(runtime, entry), {
+      recursive: true,
+      filter: (path) => !path.endsWith('__pycache__'),
+    });
+  await writeFile(join(folder, SPEEDUPS_FILE), speedupsSource(changes, subject));
+  return join(folder, SPEEDUPS_FILE);
 }

@@ -7,6 +7,7 @@ launches from filling up.
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 import warnings
@@ -16,7 +17,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from .steps import Patches
+from .devices import used_cards
+from .patches import Patches
 
 READS = ("item", "tolist", "cpu", "nonzero", "__bool__", "__float__", "__int__", "__index__", "__format__", "__repr__")
 # The driver holds about 1,024 launches, and then makes the host wait.
@@ -25,7 +27,7 @@ QUEUED_LAUNCHES = 900
 
 class HostTimer:
     def __init__(self) -> None:
-        self.synchronize = torch.cuda.synchronize
+        self.synchronize = functools.partial(torch.cuda.synchronize, used_cards()[0])
         self.waits_s: list[float] = []
         self.own_s: list[float] = []
         self.unseen_waits = 0

@@ -7,7 +7,6 @@ launches may stay slower once a profiler has run.
 from __future__ import annotations
 
 import statistics
-import sys
 import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -15,7 +14,10 @@ from typing import Any
 
 import torch
 
+from .devices import agree, is_distributed, synchronize, used_cards
 from .host_time import HostTimer
+from .internals import compilations
+from .one_offs import OneOffs
 from .tracing import mark_trainer, new_profiler, save_trace
 
 Stage = Generator[None, None, None]
@@ -24,8 +26,10 @@ WARM_STEPS, FEWEST_WARM_STEPS, MOST_WARM_STEPS = 10, 4, 50
 WARM_S = 30
 STEADY_WITHIN = 0.1
 TIMED_STEPS, FEWEST_TIMED_STEPS, MOST_TIMED_STEPS = 20, 6, 200
-SHORTEST_TIMING_S, LONGEST_TIMING_S = 0.5, 20
+SHORTEST_TIMING_S, LONGEST_TIMING_S = 1.5, 20
 SLOW_STEP_S = 2
+# A script's first steps set things up, whatever they write.
+STARTING_STEPS = 2
 
 
 @dataclass
@@ -39,16 +43,6 @@ class Schedule:
     profiled: int
 
 
-def synchronize() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
-def compilations() -> int:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
-
-
 def is_steady(times_s: list[float]) -> bool:
     slow = sum(times_s) > WARM_S
     if len(times_s) < (FEWEST_WARM_STEPS if slow else WARM_STEPS):
@@ -58,43 +52,68 @@ def is_steady(times_s: list[float]) -> bool:
     return later > (1 - STEADY_WITHIN) * earlier or len(times_s) >= (WARM_STEPS if slow else MOST_WARM_STEPS)
 
 
-def schedule_for(warm: int, lead: int, step_s: float) -> Schedule:
-    timed = min(max(TIMED_STEPS, SHORTEST_TIMING_S / step_s), LONGEST_TIMING_S / step_s, MOST_TIMED_STEPS)
+def schedule_for(warm: int, lead: int, step_s: float, shapes_vary: bool = False) -> Schedule:
+    wanted = max(TIMED_STEPS * (2 if shapes_vary else 1), SHORTEST_TIMING_S / step_s)
+    timed = min(wanted, LONGEST_TIMING_S / step_s, MOST_TIMED_STEPS)
     few = 2 if step_s > SLOW_STEP_S else 3
     return Schedule(warm, lead, max(FEWEST_TIMED_STEPS, round(timed)), few, few)
 
 
+def steps_to_whole_periods(pauses: list[int], timed: int, elapsed_s: float) -> int:
+    """How many more steps to time, so that checkpoints and evaluations get their true share.
+
+    With a checkpoint in every 25th step, 20 timed steps would give it a share of 0 or of a twentieth. So 25 are timed.
+    One that was seen once is waited for, for a while.
+    """
+    steps_left = int((LONGEST_TIMING_S / elapsed_s - 1) * timed)
+    if len(pauses) == 1:
+        return min(timed, steps_left) if timed < 2 * MOST_TIMED_STEPS and steps_left > 0 else 0
+    missing = -timed % (pauses[-1] - pauses[-2]) if pauses else 0
+    return missing if missing <= max(steps_left, timed) else 0
+
+
 class Measurement:
-    def __init__(self, checkpoints: Callable[[], int] = lambda: 0) -> None:
-        self.checkpoints = checkpoints
+    def __init__(self, one_offs: OneOffs) -> None:
+        self.one_offs = one_offs
+        one_offs.notes.clear()
         self.steps_us: list[float] = []
-        self.unusual_steps: list[int] = []
+        self.compiling_steps: list[int] = []
+        self.pausing_steps: list[int] = []
+        self.pauses_repeat = False
         self.host: HostTimer | None = None
         self.host_us: float | None = None
 
-    def one_offs(self) -> int:
-        """Goes up when a step does what most do not."""
-        return self.checkpoints() + compilations()
+    def pauses(self) -> list[int]:
+        return [step for step in self.one_offs.pausing() if step >= STARTING_STEPS]
 
-    def time_steps(self, schedule: Schedule) -> Stage:
+    def time_steps(self, schedule: Schedule, may_extend: bool = False) -> Stage:
         """Events on the stream mark the steps, so the host is never held up."""
-        on_gpu = torch.cuda.is_initialized()
-        marks: list[Any] = [torch.cuda.Event(enable_timing=True) if on_gpu else 0 for _ in range(schedule.timed + 1)]
-        counts = []
+        cards = used_cards()
+        marks: list[Any] = []
+
+        def mark() -> None:
+            marks.append(torch.cuda.Event(enable_timing=True) if cards else time.perf_counter())
+            if cards:
+                marks[-1].record(torch.cuda.current_stream(cards[0]))
+
         for _ in range(schedule.lead):
             yield
-        for index in range(len(marks)):
-            if index:
+        first, started_s, wanted = self.one_offs.steps, time.perf_counter(), schedule.timed
+        mark()
+        for _ in range(4):
+            for _ in range(wanted):
                 yield
-            counts.append(self.one_offs())
-            if on_gpu:
-                marks[index].record()
-            else:
-                marks[index] = time.perf_counter()
+                mark()
+            schedule.timed, elapsed_s = len(marks) - 1, time.perf_counter() - started_s
+            wanted = int(agree(steps_to_whole_periods(self.pauses(), schedule.timed, elapsed_s))) if may_extend else 0
+            if not wanted:
+                break
         synchronize()
         pairs = zip(marks, marks[1:])
-        self.steps_us = [1e3 * start.elapsed_time(end) if on_gpu else 1e6 * (end - start) for start, end in pairs]
-        self.unusual_steps = [index for index in range(schedule.timed) if counts[index + 1] > counts[index]]
+        self.steps_us = [1e3 * start.elapsed_time(end) if cards else 1e6 * (end - start) for start, end in pairs]
+        self.compiling_steps = [step - first for step in self.one_offs.compiling() if step >= first]
+        self.pausing_steps = [step - first for step in self.pauses() if step >= first]
+        self.pauses_repeat = len(self.pauses()) > 1
 
     def time_host(self, schedule: Schedule) -> Stage:
         if torch.cuda.is_initialized():
@@ -104,19 +123,20 @@ class Measurement:
             yield from [None] * schedule.host
 
     def profile(self, schedule: Schedule, with_stack: bool) -> Generator[None, None, torch.profiler.profile]:
-        """Tries again if a checkpoint or a compilation fell into the steps, unless those are the rule."""
-        for _ in range(3 if 2 * len(self.unusual_steps) < schedule.timed else 1):
+        """Tries again if a checkpoint or a compilation fell into the steps, unless that can hardly be helped."""
+        are_common = 2 * schedule.profiled * len(self.pausing_steps + self.compiling_steps) > schedule.timed
+        for _ in range(1 if agree(are_common) else 3):
             synchronize()
             profiler = new_profiler(schedule.profiled, with_stack)
             with profiler:
                 yield
-                before = self.one_offs()
+                first = self.one_offs.steps
                 for index in range(schedule.profiled):
                     profiler.step()
                     if index == 0:
                         mark_trainer()
                     yield
-            if not self.agree(self.one_offs() > before):
+            if not agree(max([-1, *self.one_offs.compiling(), *self.pauses()]) >= first):
                 break
         return profiler
 
@@ -127,16 +147,6 @@ class Measurement:
             return {"stepUs": step_us, "stepsUs": self.steps_us, "hostUs": self.host_us}
 
         save_trace(profiler, path, notes)
-
-    @staticmethod
-    def agree(value: float) -> float:
-        """The largest of the ranks' values, so that all ranks measure the same steps."""
-        if not is_distributed():
-            return value
-        device = "cpu" if "gloo" in str(torch.distributed.get_backend()) else "cuda"
-        shared = torch.tensor([float(value)], device=device)
-        torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
-        return shared.item()
 
     def warm_up(self, steps: int | None, between: Callable[[], None]) -> Generator[None, None, list[float]]:
         """Runs so many steps, or until they are steady. Gives their times."""
@@ -153,14 +163,10 @@ class Measurement:
                 last_compiled = len(times_s)
             if steps is None:
                 settled = len(times_s) >= min(last_compiled + FEWEST_WARM_STEPS, MOST_WARM_STEPS)
-                if not self.agree(not (settled and is_steady(times_s))):
+                if not agree(not (settled and is_steady(times_s))):
                     return times_s
             elif len(times_s) >= steps:
                 return times_s
-
-
-def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def trace_name() -> str:

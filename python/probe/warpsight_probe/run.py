@@ -3,136 +3,129 @@
 from __future__ import annotations
 
 import dataclasses
-import fcntl
 import os
 import runpy
 import statistics
 import sys
 import threading
 import time
-import zlib
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
-from torch.utils._pytree import tree_leaves
-from torch.utils.data import DataLoader
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from .measure import (
-    WARM_STEPS,
-    Measurement,
-    Schedule,
-    Stage,
-    compilations,
-    is_distributed,
-    schedule_for,
-    synchronize,
-    trace_name,
-)
-from .numbers import Numbers, nudge_weights, own_random_stream
-from .steps import Patches, StepFinder
-from .supervised import card_lock_path, exit_when_abandoned, ranks_here, send
+from . import internals
+from .checker import Checker
+from .devices import agree, is_capturing, is_distributed, synchronize, used_cards
+from .dropout import turn_dropout_off
+from .functions import may_train_later
+from .imports import after_import
+from .measure import WARM_STEPS, Measurement, Schedule, Stage, schedule_for, trace_name
+from .one_offs import OneOffs
+from .patches import Patches
+from .steps import StepFinder
+from .supervised import exit_when_abandoned, ranks_here, send
+from .survey import Survey
 from .tracing import card, save_trace
+from .turns import Turns
 
+if TYPE_CHECKING:
+    from changes.sites import Site
+
+RUNTIME = "speedups_runtime"
 # Eight workers hold 16 batches ready. Until those are used up, a slow loader does not show.
 PREFETCHED_STEPS = 16
 LOADER_SHARE = 0.05
-MOST_RECOMPILING_STEPS = 4
+MOST_COMPILING_STEPS = 6
+# How long a script that speaks of training may go on evaluating, before its evaluation is taken for its work.
+WAIT_FOR_TRAINING_S = 120
 
 
 class Run:
     def __init__(self, plan: dict[str, Any]) -> None:
-        self.plan, self.pid = plan, os.getpid()
-        self.patches = Patches()
-        self.datasets: set[str] = set()
-        self.has_workers = False
-        self.models: dict[int, dict[str, Any]] = {}
-        self.lock: Any = None
+        self.plan = plan
+        self.require_release("torch")
+        if plan.get("compare"):
+            after_import("transformers", lambda _: self.require_release("transformers"))
+            torch.manual_seed(self.rank)
+        self.patches, self.turns = Patches(), Turns(plan, self.tell)
         self.first_call_s: float | None = None
         self.captured = 0
+        # A measured loop of calls, while the script is watched for a training that follows it.
+        self.provisional: dict[str, Any] | None = None
+        self.counted_site: Site | None = None
+        self.checker: Checker | None = None
+
+        known = plan["known"]
+        is_trial = bool(plan["changes"]) and known["source"] != "replays"
+        self.finder = StepFinder(self, plan["steps"], trains=bool(known and known["trains"]), calls=not is_trial)
+        self.survey, self.one_offs = Survey(self.patches), OneOffs(self.patches, lambda: self.finder.captures)
         self.restart()
-        self.finder = StepFinder(self, plan["steps"])
-        self.patches.wrap(DataLoader, "_get_iterator", self.loader_started)
-        self.patches.wrap(_MapDatasetFetcher, "fetch", self.fetch)
-        if plan["compare"]:
-            torch.manual_seed(self.rank)
-            self.patches.wrap(
-                torch.autograd, "backward", lambda *args, **kwargs: self.numbers.backward(*args, **kwargs)
-            )
         if plan["captures"]:
             self.patches.wrap(torch.cuda.CUDAGraph, "capture_begin", self.capture_begin)
             self.patches.wrap(torch.cuda.CUDAGraph, "capture_end", self.capture_end)
+        if plan["check"] == "numbers-only":
+            turn_dropout_off()
+            internals.draw_as_uncompiled()
         if plan["changes"]:
-            sys.path.append(os.path.dirname(plan["changes"]))
-            self.changes = runpy.run_path(plan["changes"], run_name="speedups")
+            self.load_changes(plan["changes"])
+
+    def require_release(self, name: str) -> None:
+        if cause := internals.too_old(name):
+            send(self.plan, "result-0", {"failure": "too-old", "cause": cause})
+            exit_when_abandoned(self.plan)
+
+    def load_changes(self, path: str) -> None:
+        # The script's own folder may hold the machinery of an earlier result.
+        sys.path.insert(0, os.path.dirname(path))
+        self.speedups = runpy.run_path(path, run_name="speedups")
+        sys.path.append(sys.path.pop(sys.path.index(os.path.dirname(path))))
+        self.checker = Checker(RUNTIME)
+        sys.modules[f"{RUNTIME}.sites"].Site.observer = self.site_called
+        if self.plan["known"]["source"] == "calls":
+            self.finder.stop_counting()
 
     @property
     def rank(self) -> int:
         return torch.distributed.get_rank() if is_distributed() else int(os.environ.get("RANK", 0))
 
     def restart(self) -> None:
+        if self.provisional:  # A profiler has run, after which launches may stay slower.
+            self.finish({"failure": "trains-later"})
         self.steps = -1
-        for entry in self.models.values():
-            entry.pop("inSteps", None)
-        self.calls_in_step = 0
-        self.fetch_s = self.waited_s = 0.0
-        self.shapes: dict[tuple[int, int], set[object]] = {}
-        self.compiling_steps, self.compiled = 0, compilations()
-        self.numbers, self.measurement = Numbers(), Measurement(lambda: 0)
+        self.survey.restart()
+        self.measurement = Measurement(self.one_offs)
         self.stages = self.all_stages()
 
-    def boundary(self, optimizer: torch.optim.Optimizer | None) -> None:
+    def boundary(self) -> None:
         self.steps += 1
-        self.calls_in_step = 0
-        self.require_gpu()
-        if self.plan["compare"] and self.numbers.collecting:
-            self.numbers.end_step(optimizer)
-            self.numbers.collecting = self.steps < WARM_STEPS
-        self.compiling_steps += compilations() > self.compiled
-        self.compiled = compilations()
-        if self.plan["changes"] and self.compiling_steps > MOST_RECOMPILING_STEPS:
-            self.finish({"failure": "recompiles"})
+        self.one_offs.note()
+        self.survey.boundary()
+        if self.steps == 0 and self.plan["needsGpu"] and not torch.cuda.is_initialized():
+            self.finish({"failure": "gpu-unused" if torch.cuda.is_available() else "no-gpu"})
         next(self.stages)
 
-    def require_gpu(self) -> None:
-        if self.plan["needsGpu"] and not torch.cuda.is_initialized():
-            self.finish({"failure": "gpu-unused" if torch.cuda.is_available() else "no-gpu"})
+    def backward(self, roots: Any) -> None:
+        self.survey.backward()
+        if self.checker and not is_capturing():
+            self.checker.backward(roots)
 
     def outermost_call(self, model: torch.nn.Module, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.first_call_s = self.first_call_s or time.perf_counter()
-        inner = model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
-        if self.plan["draws"] and id(inner) not in self.models:
-            nudge_weights(inner)
-        entry = self.models.setdefault(id(inner), {"name": type(inner).__name__, "withGradients": False})
-        entry["withGradients"] |= torch.is_grad_enabled()
-        self.calls_in_step += 1
-        if self.steps >= 0 and torch.is_grad_enabled() == entry["withGradients"]:
-            entry["inSteps"] = True
-            shapes = tuple(leaf.shape for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor))
-            self.shapes.setdefault((id(inner), self.calls_in_step), set()).add(shapes)
-        if not (self.plan["compare"] and self.numbers.collecting):
-            return call(*args, **kwargs)
-        seed = zlib.crc32(repr((self.plan["draws"], self.rank, self.steps, self.calls_in_step)).encode())
-        with own_random_stream(seed, on_gpu=True):
-            result = call(*args, **kwargs)
-        self.numbers.outputs(result)
-        return result
+        return self.survey.outermost_call(model, call, args, kwargs)
 
-    def loader_started(self, plain: Callable[..., Any], loader: DataLoader[Any]) -> Any:
-        self.datasets.add(type(loader.dataset).__name__)
-        self.has_workers |= loader.num_workers > 0
-        return plain(loader)
-
-    def fetch(self, plain: Callable[..., Any], fetcher: object, indexes: object) -> Any:
-        started = time.perf_counter()
-        if self.plan["compare"]:
-            with own_random_stream(zlib.crc32(repr(indexes).encode()), on_gpu=False):
-                batch = plain(fetcher, indexes)
-        else:
-            batch = plain(fetcher, indexes)
-        self.fetch_s += time.perf_counter() - started
-        return batch
+    def site_called(self, site: Site, args: Any, kwargs: Any) -> Any:
+        """In a trial a graph may hide the models and the optimiser, so steps are counted where the changes begin."""
+        assert self.checker
+        self.first_call_s = self.first_call_s or time.perf_counter()
+        known = self.plan["known"]
+        is_source = known["source"] == "calls" and any(about.name == known["model"] for _, about in site.described)
+        if (self.counted_site is None and is_source) or site.holds_step:
+            self.counted_site = site
+            self.finder.stop_counting()
+        if site is self.counted_site:
+            self.boundary()
+        return self.checker.call(site, args, kwargs)
 
     def capture_begin(self, plain: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         self.capture_profiler = torch.profiler.profile(record_shapes=True, with_stack=True)
@@ -149,81 +142,95 @@ class Run:
     def tell(self, stage: str) -> None:
         send(self.plan, f"status-{self.rank}", {"stage": stage, "steps": self.steps})
 
-    def take_turn(self, keep: bool = False) -> None:
-        """While one run is timed, other runs on the same card wait between their steps."""
-        self.tell("warming")
-        if not torch.cuda.is_initialized() or is_distributed():
-            return
-        if not self.lock:
-            uuid = getattr(torch.cuda.get_device_properties(torch.cuda.current_device()), "uuid", "gpu")
-            self.lock = open(card_lock_path(self.plan, str(uuid)), "a")  # noqa: SIM115
-        started = time.perf_counter()
-        self.tell("waiting")
-        # Unlike flock, this kind of lock does not pass to a loader's workers.
-        fcntl.lockf(self.lock, fcntl.LOCK_EX)
-        self.waited_s += time.perf_counter() - started
-        if not keep:
-            self.end_turn()
-            self.tell("warming")
+    def between_warm_steps(self) -> None:
+        if self.checker and len(self.one_offs.compiling()) > MOST_COMPILING_STEPS + self.finder.captures:
+            self.finish({"failure": "recompiles"})
+        self.turns.let_others_be_timed()
 
-    def end_turn(self) -> None:
-        if self.lock:
-            fcntl.lockf(self.lock, fcntl.LOCK_UN)
+    def first_schedule(self, times_s: list[float]) -> Schedule:
+        loader_matters = self.survey.has_workers or self.survey.fetch_s > LOADER_SHARE * sum(times_s[1:])
+        lead = PREFETCHED_STEPS if agree(loader_matters) else 1
+        step_s = agree(statistics.median(times_s[-3:]))
+        return schedule_for(len(times_s), lead, step_s, bool(agree(self.survey.shapes_vary)))
 
     def all_stages(self) -> Stage:
         plan, measurement = self.plan, self.measurement
-        schedule = Schedule(**plan["schedule"]) if plan["schedule"] else None
         threading.Thread(target=exit_when_abandoned, args=(plan,), daemon=True).start()
-        times_s = yield from measurement.warm_up(schedule.warm if schedule else None, self.take_turn)
-        warming_s = time.perf_counter() - (self.first_call_s or time.perf_counter()) - self.waited_s
-        if not schedule:
-            step_s = statistics.median(times_s[-3:])
-            loader_matters = self.has_workers or self.fetch_s > LOADER_SHARE * step_s * len(times_s)
-            lead = PREFETCHED_STEPS if measurement.agree(loader_matters) else 1
-            schedule = schedule_for(len(times_s), lead, measurement.agree(step_s))
-        self.finder.watching_calls = self.numbers.collecting = False
+        given = Schedule(**plan["schedule"]) if plan["schedule"] else None
+        warm = max(given.warm, WARM_STEPS if plan["check"] == "numbers-only" else 0) if given else None
+        self.survey.fetch_s = 0
+        times_s = yield from measurement.warm_up(warm, self.between_warm_steps)
+        warming_s = time.perf_counter() - (self.first_call_s or time.perf_counter()) - self.turns.waited_s
+        schedule, facts = given or self.first_schedule(times_s), self.survey.facts(self.finder.source, sum(times_s))
+        self.finder.watching_calls = False
 
-        if not plan["captures"]:
-            self.take_turn(keep=True)
+        is_timed = not plan["captures"] and plan["check"] != "numbers-only"
+        if is_timed:
+            self.turns.take()
             self.tell("timing")
-            yield from measurement.time_steps(schedule)
-        peak_bytes = torch.cuda.max_memory_reserved() if torch.cuda.is_initialized() else None
+            yield from measurement.time_steps(schedule, may_extend=not given)
+        cards = used_cards()
+        peak_bytes = torch.cuda.max_memory_reserved(cards[0]) if cards else None
         if plan["trace"]:
-            yield from measurement.time_host(schedule)
+            yield from () if self.checker else measurement.time_host(schedule)
             self.tell("profiling")
             profiler = yield from measurement.profile(schedule, with_stack=plan["trace"] == "full")
-            self.end_turn()
+            self.turns.end()
             measurement.save(profiler, schedule, os.path.join(plan["traces"], trace_name()))
-        models = [entry for entry in self.models.values() if entry.pop("inSteps", False)]
-        self.finish(
-            {
-                "source": self.finder.kind,
-                "schedule": dataclasses.asdict(schedule),
-                "stepsUs": measurement.steps_us,
-                "unusualSteps": measurement.unusual_steps,
-                "hostUs": measurement.host_us,
-                "warmingUs": 1e6 * warming_s,
-                "peakBytes": peak_bytes,
-                "numbers": self.numbers.steps,
-                "models": models,
-                "datasets": sorted(self.datasets),
-                "shapesVary": any(len(seen) > 2 for seen in self.shapes.values()),
-                "captures": self.finder.captures,
-                "card": (card() or {}).get("name"),
-            }
-        )
+        self.turns.end()
+        source, trains = self.finder.source, self.finder.backward_passes > 0
+        result = {
+            "source": self.finder.kind,
+            "model": type(getattr(source, "module", source)).__name__ if self.finder.kind == "calls" else None,
+            "trains": trains,
+            "schedule": dataclasses.asdict(schedule),
+            "stepsUs": measurement.steps_us,
+            "compilingSteps": measurement.compiling_steps,
+            "pausingSteps": measurement.pausing_steps,
+            "pausesRepeat": measurement.pauses_repeat,
+            "hostUs": measurement.host_us,
+            "warmingUs": 1e6 * warming_s,
+            "peakBytes": peak_bytes,
+            "captures": self.finder.captures,
+            "card": card(),
+            "facts": facts,
+            **((yield from self.check(self.checker)) if self.checker else {"changes": [], "errors": []}),
+        }
+        if self.finder.kind == "calls" and plan["steps"] == "auto" and not (trains or plan["known"]):
+            yield from self.wait_for_training(result)
+        self.finish(result)
+
+    def check(self, checker: Checker) -> Generator[None, None, dict[str, object]]:
+        if self.plan["check"]:
+            self.tell("checking")
+            yield from checker.note_a_step()
+            self.finder.stop_counting()
+            self.counted_site, sys.modules[f"{RUNTIME}.sites"].Site.observer = None, None
+            self.turns.let_others_be_timed()
+            with torch.enable_grad(), torch.inference_mode(False):
+                checker.check_draws() if self.plan["check"] == "draws" else checker.check_numbers()
+        return checker.report()
+
+    def wait_for_training(self, result: dict[str, Any]) -> Stage:
+        if agree(may_train_later()):
+            self.provisional, started_s = result, time.perf_counter()
+            self.tell("looking")
+            while time.perf_counter() - started_s < WAIT_FOR_TRAINING_S:
+                yield
 
     def finish(self, result: dict[str, Any]) -> NoReturn:
         """Does not return or raise: a script's `finally` would save a model that has had a few dozen steps."""
         synchronize()
-        self.end_turn()
+        self.turns.end()
         ranks = torch.distributed.get_world_size() if is_distributed() else 1
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        send(self.plan, f"result-{self.rank}", {**result, "ranksHere": ranks_here(ranks)})
+        send(self.plan, f"result-{self.rank}", {**result, "ranks": ranks, "ranksHere": ranks_here(ranks)})
         exit_when_abandoned(self.plan)
 
     def at_exit(self) -> dict[str, Any]:
+        if self.provisional:
+            self.finish(self.provisional)
         self.stages.close()
         facts = {"steps": max(0, self.steps), "calls": self.finder.calls}
         return {"hasTorch": True, "hasGpu": torch.cuda.is_available(), **facts}

@@ -1,12 +1,12 @@
 """Finds the steps of a script that knows nothing of us.
 
-A step ends when an optimiser has stepped, so accumulation counts as one. With no optimiser, a step runs from one call
-of the outermost module to the next. A script that replays a CUDA graph of its whole step has one step for each replay.
+A step ends at the first optimiser's call after a backward pass, so accumulation counts as one, and so do several calls
+in a row. With no optimiser, a step runs from one call of the outermost module to the next. A script that replays a CUDA
+graph of its whole step has one step for each replay.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
 from collections import Counter
@@ -16,6 +16,10 @@ from typing import Any, Protocol
 import torch
 from torch.optim import Optimizer
 
+from . import internals
+from .devices import is_capturing
+from .patches import Patches
+
 # A module that is called this often in a row takes the place of one that has gone quiet, such as a text encoder.
 CALLS_TO_TAKE_OVER = 8
 
@@ -24,52 +28,43 @@ class Listener(Protocol):
     def restart(self) -> None:
         """What passed for steps so far were none."""
 
-    def boundary(self, optimizer: Optimizer | None) -> None: ...
+    def boundary(self) -> None: ...
 
     def outermost_call(self, model: torch.nn.Module, call: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
 
-
-class Patches(contextlib.ExitStack):
-    """Replaces attributes until it is closed."""
-
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        """`wrapper` takes the plain function, and then its arguments."""
-        plain = getattr(owner, name)
-
-        @functools.wraps(plain)
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(plain, *args, **kwargs)
-
-        if name in vars(owner):
-            self.callback(setattr, owner, name, vars(owner)[name])
-        else:
-            self.callback(delattr, owner, name)
-        setattr(owner, name, wrapped)
+    def backward(self, roots: Any) -> None:
+        """A backward pass is about to start from these."""
 
 
-def is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+def shapes_of(optimizer: Optimizer) -> list[torch.Size]:
+    return [weight.shape for group in optimizer.param_groups for weight in group["params"]]
 
 
 class StepFinder:
-    def __init__(self, listener: Listener, wanted: str = "auto") -> None:
-        """`wanted` is "optimizer", "calls" or "auto"."""
-        self.listener, self.wanted = listener, wanted
+    def __init__(self, listener: Listener, wanted: str = "auto", trains: bool = False, calls: bool = True) -> None:
+        """`wanted` is "optimizer", "calls" or "auto". With `trains`, calls count only from the first backward pass.
+
+        Without `calls`, modules are not watched at all.
+        """
+        self.listener, self.wanted, self.trains = listener, wanted, trains
         self.patches = Patches()
         self.source: object = None
         self.has_optimizer = wanted == "optimizer"
-        self.calls = 0
-        self.captures = 0
-        self.watching_calls = True
-        self.is_counting = False
-        self.in_call = False
+        self.calls = self.captures = self.backward_passes = 0
+        self.passes_at_boundary = -1
+        self.watching_calls = calls
+        self.is_counting = self.in_call = False
         self.since_boundary: Counter[int] = Counter()
+        self.made_since_boundary: set[int] = set()
         self.capturing: object = None
         self.graphs_with_steps: set[int] = set()
         self.stepped_classes: set[type] = set()
+        self.plain_call = self.outermost = torch.nn.Module.__call__
 
-        self.watch_calls()
-        self.patches.wrap(Optimizer, "_patch_step_function", self.optimizer_made)
+        if calls:
+            self.watch_calls()
+        self.patches.wrap(Optimizer, internals.OPTIMIZER_MADE, self.optimizer_made)
+        self.patches.wrap(torch.autograd, "backward", self.backward)
         self.patches.wrap(torch.cuda.CUDAGraph, "capture_begin", self.capture_begin)
         self.patches.wrap(torch.cuda.CUDAGraph, "replay", self.replay)
 
@@ -79,25 +74,39 @@ class StepFinder:
             return "optimizer"
         return "calls" if isinstance(self.source, torch.nn.Module) else "replays"
 
+    def stop_counting(self) -> None:
+        self.watching_calls, self.wanted = False, "nothing"
+
     def close(self) -> None:
-        self.watching_calls = False
-        self.wanted = "nothing"
+        self.stop_counting()
         self.patches.close()
         if torch.nn.Module.__call__ is self.outermost:
             torch.nn.Module.__call__ = self.plain_call
 
-    def boundary(self, source: object) -> None:
+    def boundary(self, source: object, is_same_loop: bool = False) -> None:
         if self.wanted == "nothing":
             return
         if source is not self.source:
-            if self.source is not None:
+            if self.source is not None and not is_same_loop:
                 self.listener.restart()
             self.source = source
         self.since_boundary.clear()
-        self.listener.boundary(source if isinstance(source, Optimizer) else None)
+        self.made_since_boundary.clear()
+        self.passes_at_boundary = self.backward_passes
+        self.listener.boundary()
+
+    def backward(self, plain: Callable[..., None], roots: Any, *args: Any, **kwargs: Any) -> None:
+        if not torch.compiler.is_compiling():
+            if self.backward_passes == 0 and self.kind == "calls" and self.wanted == "auto" and self.calls > 1:
+                self.source = None  # Those calls were an evaluation before the training.
+                self.listener.restart()
+            self.backward_passes += 1
+            self.listener.backward(roots)
+        plain(roots, *args, **kwargs)
 
     def optimizer_made(self, plain: Callable[..., None], optimizer: Optimizer) -> None:
         plain(optimizer)
+        self.made_since_boundary.add(id(optimizer))
         self.watch_optimizer(optimizer)
 
     def watch_optimizer(self, optimizer: Optimizer) -> None:
@@ -134,10 +143,24 @@ class StepFinder:
 
     def optimizer_stepped(self, optimizer: Optimizer) -> None:
         self.has_optimizer = True
+        source = self.source
         if is_capturing():
             self.graphs_with_steps.add(id(self.capturing))
-        elif optimizer is self.source or self.kind != "optimizer" or self.takes_over(optimizer):
+        elif not isinstance(source, Optimizer):
             self.boundary(optimizer)
+        elif self.backward_passes == self.passes_at_boundary > 0:
+            return
+        elif optimizer is source:
+            self.boundary(optimizer)
+        elif self.is_successor(optimizer, source):
+            self.boundary(optimizer, is_same_loop=True)
+        elif self.takes_over(optimizer):
+            self.boundary(optimizer)
+
+    def is_successor(self, optimizer: Optimizer, source: Optimizer) -> bool:
+        """As in federated learning, where each client in turn trains the same model with an optimiser of its own."""
+        is_in_turn = id(optimizer) in self.made_since_boundary or self.since_boundary[id(optimizer)] > 0
+        return is_in_turn and shapes_of(optimizer) == shapes_of(source)
 
     def takes_over(self, candidate: object) -> bool:
         self.since_boundary[id(candidate)] += 1
@@ -154,14 +177,20 @@ class StepFinder:
             self.boundary(graph)
         plain(graph)
 
+    def is_step(self) -> bool:
+        """Once a script trains, its calls without gradients are evaluations."""
+        if self.wanted == "calls" or not (self.trains or self.backward_passes):
+            return not self.has_optimizer
+        return not self.has_optimizer and self.backward_passes > 0 and torch.is_grad_enabled()
+
     def model_called(self, model: torch.nn.Module) -> None:
         self.calls += 1
-        if not self.has_optimizer and (model is self.source or self.source is None or self.takes_over(model)):
+        if self.is_step() and (model is self.source or self.source is None or self.takes_over(model)):
             self.boundary(model)
 
     def watch_calls(self) -> None:
         """The patch lifts itself during a call, so inner modules and torch.compile never meet it."""
-        plain = self.plain_call = torch.nn.Module.__call__
+        plain = self.plain_call
         finder = self
 
         # The profiler reads the module from the variable `self` of Module.__call__, and aborts on anything else.
@@ -198,14 +227,11 @@ class StepFinder:
         if not isinstance(model, torch.nn.Module) or self.wanted == "nothing" or self.is_counting:
             return
         self.is_counting = True
-        earlier = model._compiled_call_impl
-        call = earlier or model._call_impl
+        call = internals.own_call(model)
 
         def counted(*args: Any, **kwargs: Any) -> Any:
-            if model is self.source:
+            if model is self.source and self.is_step():
                 self.boundary(model)
             return call(*args, **kwargs)
 
-        counted.__dict__.update(getattr(earlier, "__dict__", {}))
-        self.patches.callback(setattr, model, "_compiled_call_impl", earlier)
-        model._compiled_call_impl = counted
+        self.patches.callback(internals.replace_call(model, counted))

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from .devices import used_cards
+
 LIBRARIES = ("transformers", "lightning", "pytorch_lightning", "accelerate", "timm", "triton", "deepspeed")
 TRAINERS = {
     "transformers.trainer": "transformers.Trainer",
@@ -42,7 +44,7 @@ def mark_trainer() -> None:
 def card() -> dict[str, object] | None:
     if not torch.cuda.is_initialized():
         return None
-    found = torch.cuda.get_device_properties(torch.cuda.current_device())
+    found = torch.cuda.get_device_properties(used_cards()[0])
     names = {
         "name": "name",
         "smCount": "multi_processor_count",

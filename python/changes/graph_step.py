@@ -1,0 +1,152 @@
+"""A whole step as one CUDA graph: the forward pass, the loss, the backward pass, clipping and the update."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import torch
+
+from . import internals, results
+from .capture import Replayer, Unfit, Watch, fixed_copy
+from .change import Call, Change, Comparison
+from .recompute import generator_of
+from .sites import Site
+from .state import State
+
+gradient_of = operator.attrgetter("grad")
+
+
+class GraphStep(Change):
+    kind = "graph-step"
+    acts_in_sites = False
+    replays = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.replayers: list[StepReplayer] = []
+
+    def wrap_step(self, site: Site, call: Call) -> Call:
+        self.replayers.append(StepReplayer(self, site, call))
+        return self.replayers[-1]
+
+    def compare(self) -> list[Comparison]:
+        return [comparison for replayer in self.replayers for comparison in replayer.compare()]
+
+
+def detached(result: Any) -> Any:
+    return results.with_tensors(result, [x.detach() for x in results.tensors_of(result)])
+
+
+def trained_in(state: State) -> list[torch.Tensor]:
+    return [tensor for tensor in state.tensors if tensor.requires_grad and tensor.is_leaf]
+
+
+def groups_in(state: State) -> list[dict[str, Any]]:
+    """The groups whose rate can be read from the GPU, so that a schedule may change it between replays."""
+    kinds = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
+    groups = (group for optimizer in state.optimizers if type(optimizer) in kinds for group in optimizer.param_groups)
+    return [group for group in groups if isinstance(group["lr"], float)]
+
+
+class Step:
+    """One kind of step, captured."""
+
+    def __init__(self, owner: StepReplayer, state: State, args: Any, kwargs: Any) -> None:
+        self.args, self.kwargs = internals.map_tensors(fixed_copy, (args, kwargs))
+        self.inputs = internals.tensors_in((self.args, self.kwargs))
+        if any(x.requires_grad for x in self.inputs):
+            raise Unfit("the script wants the gradients of the step's arguments")
+        self.state, self.weights = state, trained_in(state)
+        device = owner.stream.device
+        self.rates = [(group, torch.zeros((), device=device)) for group in groups_in(state)]
+        self.graph = torch.cuda.CUDAGraph()
+
+        # The graph gets gradients of its own, since the script may keep the ones that it sees.
+        earlier = list(map(gradient_of, self.weights))
+        incoming = [None if gradient is None else gradient.clone() for gradient in earlier]
+        try:
+            self.set_gradients(incoming)
+            with self.rates_on_the_card(), owner.capturing(self.graph):
+                result = owner.call(*self.args, **self.kwargs)
+            self.outgoing = list(map(gradient_of, self.weights))
+        finally:
+            self.set_gradients(earlier)
+        self.incoming = incoming
+        self.result = detached(result)
+
+    def set_gradients(self, gradients: list[Any]) -> None:
+        for weight, gradient in zip(self.weights, gradients):
+            weight.grad = gradient
+
+    @contextlib.contextmanager
+    def rates_on_the_card(self) -> Iterator[None]:
+        with contextlib.ExitStack() as restore:
+            for group, rate in self.rates:
+                settings = {"lr": rate, **({"capturable": True} if "capturable" in group else {})}
+                restore.callback(group.update, {name: group[name] for name in settings})
+                group.update(settings)
+            yield
+
+    def replay(self, tensors: list[torch.Tensor]) -> Any:
+        pairs = [(fixed, w.grad) for fixed, w in zip(self.incoming, self.weights) if fixed is not None]
+        for fixed, given in zip(self.inputs, tensors):
+            fixed.copy_(given)
+        internals.copy_each(pairs)
+        for group, rate in self.rates:
+            rate.fill_(group["lr"])
+        self.graph.replay()
+        copies = iter(internals.copies_of([gradient for gradient in self.outgoing if gradient is not None]))
+        self.set_gradients([None if gradient is None else next(copies) for gradient in self.outgoing])
+        return results.with_tensors(self.result, [x.clone() for x in results.tensors_of(self.result)])
+
+
+class StepReplayer(Replayer[Step]):
+    last: Step | None = None
+
+    def entries_to_ignore(self, state: State) -> set[tuple[int, object]]:
+        return {(id(group), "lr") for group in groups_in(state)}
+
+    def situation(self, state: State) -> Hashable:
+        weights = self.last.weights if self.last and self.last.state is state else trained_in(state)
+        if any(map(internals.has_gradient_hooks, weights)):
+            self.refuse("a weight has a hook on its gradient")
+            return None
+        return tuple(weight.grad is None for weight in weights)
+
+    def before_capture(self, result: Any) -> Any:
+        """A loss that the script holds would keep this step's autograd nodes alive, tied to the usual stream."""
+        return detached(result)
+
+    def capture(self, watch: Watch[Step], state: State, args: Any, kwargs: Any) -> Step:
+        return Step(self, state, args, kwargs)
+
+    def replay(self, graph: Step, args: Any, kwargs: Any) -> Any:
+        self.last = graph
+        return graph.replay(internals.tensors_in((args, kwargs)))
+
+    def compare(self) -> list[Comparison]:
+        """Makes the last step once more by the graph and once without, from the same weights."""
+        step = self.last
+        if step is None or self.is_refused:
+            return []
+        tensors = [tensor.data for tensor in step.state.tensors]
+        before, gradients = [tensor.clone() for tensor in tensors], list(map(gradient_of, step.weights))
+        weights = [weight.detach().clone() for weight in step.weights]
+        generator = generator_of(self.stream.device)
+        draws = generator.get_state()
+
+        def outcome(call: Call) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+            step.set_gradients([None if gradient is None else gradient.clone() for gradient in gradients])
+            generator.set_state(draws)
+            args, kwargs = internals.map_tensors(fixed_copy, (step.args, step.kwargs))
+            outputs = [output.detach() for output in internals.tensors_in(call(*args, **kwargs))]
+            updates = [now.detach().float() - earlier for now, earlier in zip(step.weights, weights)]
+            internals.copy_each(list(zip(tensors, before)))
+            return outputs, updates
+
+        changed = outcome(lambda *args, **kwargs: self.replay(step, args, kwargs))
+        plain = outcome(self.call)
+        return [Comparison("outputs", plain[0], changed[0]), Comparison("updates", plain[1], changed[1])]

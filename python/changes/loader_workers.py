@@ -1,0 +1,210 @@
+"""Workers for a DataLoader that has none.
+
+A worker has only a copy of the data set. That is as good as the original while nothing changes it: neither loading a
+sample, as a cache, a counter or an own generator would, nor the script in the middle of an epoch. So the first batches
+are loaded as before and watched, and after that both sides watch their copy at every batch. At the first change, the
+script's own process loads the rest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import random
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from . import internals
+from .change import Change, first_line, installed
+from .pin_memory import PinMemory, pinned
+from .state import State, Trace
+
+# A faster batch is loaded sooner than it is handed over.
+SHORTEST_LOADING_S = 0.001
+FEWEST_BATCHES = 8
+# A worker has the time to look into the elements of a longer list than the script's own process has.
+LONGEST_FOLLOWED_IN_WORKERS = 100_000
+# Workers take indexes ahead of time, which a sampler that follows the training could notice.
+SAMPLER_PACKAGES = ("torch", "builtins", "accelerate", "transformers", "lightning", "pytorch_lightning")
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Each batch draws from streams of its own, whichever process loads it."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.default_generator.manual_seed(seed)
+        restore.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        if numpy := sys.modules.get("numpy"):
+            restore.callback(numpy.random.set_state, numpy.random.get_state())
+            numpy.random.seed(seed % 2**32)
+        yield
+
+
+def is_same(first: Any, second: Any) -> bool:
+    def plain(leaf: Any) -> object:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.shape, leaf.dtype, Close(leaf)
+        if hasattr(leaf, "tobytes"):
+            return leaf.tobytes()
+        return [plain(x) for x in internals.flatten(vars(leaf))[0]] if hasattr(leaf, "__dict__") else leaf
+
+    return [plain(x) for x in internals.flatten(first)[0]] == [plain(x) for x in internals.flatten(second)[0]]
+
+
+class Close:
+    """A worker computes in one thread, so its sums may round differently."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor.to_dense()
+
+    def __eq__(self, other: Any) -> bool:
+        return torch.allclose(self.tensor, other.tensor, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+class Parcel:
+    """A batch on its way from a worker, or the reason why there is none."""
+
+    def __init__(self, batch: Any, fault: str | None = None) -> None:
+        self.batch, self.fault = batch, fault
+
+    def pin_memory(self) -> Parcel:
+        return Parcel(pinned(self.batch), self.fault)
+
+
+class InWorker(Dataset[Parcel]):
+    def __init__(self, fetch: Callable[[Any], Any], trace: Trace, roots: Sequence[object]) -> None:
+        self.fetch, self.trace, self.roots = fetch, trace, roots
+        self.state: State | None = None
+
+    def __getitem__(self, order: Any) -> Parcel:
+        seed, indexes = order
+        if self.state is None:
+            internals.forget_being_a_worker()
+            self.state = State(self.trace, self.roots, longest_followed=LONGEST_FOLLOWED_IN_WORKERS)
+            for array in self.state.large_arrays:
+                array.flags.writeable = False
+        try:
+            with seeded(seed):
+                batch = self.fetch(indexes)
+        except Exception:
+            return Parcel(None, "a batch could not be loaded in a worker")
+        difference = self.state.difference()
+        return Parcel(None, f"loading a sample changes {difference}") if difference else Parcel(batch)
+
+
+class LoaderWorkers(Change):
+    kind = "loader-workers"
+    acts_in_sites = False
+    # Its first batch from a worker is compared with the same batch from the script's own process.
+    checks_itself = True
+
+    def __init__(self, workers: int) -> None:
+        super().__init__()
+        self.workers = workers
+        self.unfit: weakref.WeakSet[DataLoader[Any]] = weakref.WeakSet()
+
+    def install(self) -> None:
+        internals.wrap_loaders(self.start)
+
+    def start(self, loader: DataLoader[Any], plain: Callable[[], Any]) -> Any:
+        iterator = plain()
+        has_indexes = not isinstance(loader.dataset, IterableDataset)
+        if self.is_on and loader.num_workers == 0 and has_indexes and loader not in self.unfit:
+            internals.LoaderIterator.feed(iterator, self.batches(loader, internals.LoaderIterator(iterator)))
+        return iterator
+
+    def batches(self, loader: DataLoader[Any], own: internals.LoaderIterator) -> Iterator[Any]:
+        def load(indexes: Any) -> Any:
+            return own.pinned(own.fetch(indexes))
+
+        trace, roots = Trace(), [loader.dataset, loader.collate_fn]
+        state, loading_s, fault = None, 0.0, None
+        for count, indexes in enumerate(itertools.islice(own.indexes, 2)):
+            if count == 0:
+                with trace.recording():
+                    batch = load(indexes)
+            else:
+                state, started_s = State(trace, roots), time.perf_counter()
+                batch = load(indexes)
+                loading_s, fault = time.perf_counter() - started_s, fault_of(loader, state, batch)
+            yield batch
+        if state and loading_s >= SHORTEST_LOADING_S and (fault or is_long(loader)):
+            fault = fault or (yield from self.from_workers(loader, own, InWorker(own.fetch, trace, roots)))
+            if fault:
+                self.step_aside(fault)
+                self.unfit.add(loader)
+        yield from map(load, own.indexes)
+
+    def from_workers(self, loader: DataLoader[Any], own: internals.LoaderIterator, worker: InWorker) -> Any:
+        """Yields batches, and returns the reason if it had to stop. No index is lost or used twice."""
+        ordered: deque[tuple[int, Any]] = deque()
+
+        def orders() -> Iterator[tuple[int, Any]]:
+            for seed, indexes in enumerate(own.indexes, own.seed % 2**62):
+                ordered.append((seed, indexes))
+                yield seed, indexes
+
+        state, fault = State(worker.trace, worker.roots), None
+        must_pin = loader.pin_memory or any(isinstance(each, PinMemory) and each.take_turn() for each in installed)
+        pool = DataLoader(
+            worker,
+            batch_size=None,
+            sampler=orders(),
+            num_workers=self.workers,
+            collate_fn=lambda parcel: parcel,
+            pin_memory=must_pin and torch.cuda.is_available(),
+            multiprocessing_context="fork",
+            generator=torch.Generator(),
+        )
+        try:
+            for count, parcel in enumerate(pool):
+                difference = state.difference()
+                fault = parcel.fault or (difference and f"the script changes {difference} within an epoch")
+                if count == 0 and not fault:
+                    with seeded(ordered[0][0]):
+                        is_equal = is_same(own.fetch(ordered[0][1]), parcel.batch)
+                    fault = None if is_equal else "a worker loads other values than the script's own process"
+                if fault:
+                    break
+                ordered.popleft()
+                self.uses += 1
+                yield parcel.batch
+        except (OSError, RuntimeError) as error:
+            fault = f"a worker failed with {first_line(error)}"
+        own.indexes = itertools.chain([indexes for _, indexes in ordered], own.indexes)
+        return fault
+
+
+def is_long(loader: DataLoader[Any]) -> bool:
+    try:
+        return len(loader) >= FEWEST_BATCHES
+    except TypeError:
+        return True
+
+
+def samplers_of(owner: object) -> Iterator[object]:
+    for name in ("sampler", "batch_sampler"):
+        if (sampler := getattr(owner, name, None)) is not None:
+            yield sampler
+            yield from samplers_of(sampler)
+
+
+def fault_of(loader: DataLoader[Any], state: State, batch: Any) -> str | None:
+    if difference := state.difference():
+        return f"loading a sample changes {difference}"
+    if state.unreadable:
+        return f"the data set uses {state.unreadable}"
+    if any(x.is_cuda for x in (*state.tensors, *internals.tensors_in(batch))):
+        return "the data set lives on the GPU"
+    if any(type(each).__module__.split(".")[0] not in SAMPLER_PACKAGES for each in samplers_of(loader)):
+        return "the loader has a sampler of its own, which may follow the training"
+    return None

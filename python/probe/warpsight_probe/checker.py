@@ -1,0 +1,143 @@
+"""Checks the changes of a trial against the script's own code, in one process, on one step's weights and inputs."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import traceback
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from . import internals
+from .errors import error_of, errors_of
+from .exact import in_high_precision
+from .measure import Stage
+from .passes import NotedCall, Observation
+
+if TYPE_CHECKING:
+    from changes.change import Change
+    from changes.sites import Site
+
+# A new shape runs once as it is, is then captured, and is then replayed.
+CHANGED_PASSES = 3
+DRAWS = 5
+# Past this, the pass in higher precision has computed something else, as with a kernel that knows only one type.
+MOST_OWN_ERROR = 0.5
+
+
+def compared(plain: Observation, others: list[Observation | None], loss: float | None) -> list[dict[str, object]]:
+    """`others` are the changed pass, the exact one, and the exact one with rounded weights."""
+
+    def quantity(name: str, values_of: Any) -> dict[str, object]:
+        return errors_of(name, *(values_of(each) if each else None for each in (plain, *others)))
+
+    found = []
+    for place in range(len(plain.outputs)):
+        found.append(quantity("outputs", lambda each, place=place: each.outputs[place : place + 1]))
+    if plain.loss_term is not None and loss:
+        found.append(quantity("losses", lambda each: [loss + each.loss_term - plain.loss_term]))
+    if any(gradient.numel() for gradient in plain.gradients):
+        found.append(quantity("gradients", lambda each: each.gradients))
+        found.append(quantity("gradient-norms", lambda each: each.gradient_norms))
+    return found
+
+
+def spread_of(passes: list[Observation]) -> list[float]:
+    """For each output and gradient, how far it moves from draw to draw."""
+    columns = zip(*([*each.outputs, *each.gradients] for each in passes))
+    return [torch.stack(column).nan_to_num(0, 0, 0).var(0).sum().sqrt().item() for column in columns if len(column[0])]
+
+
+class Checker:
+    def __init__(self, package: str) -> None:
+        """`package` is the name under which speedups.py has imported python/changes."""
+        self.runtime: Any = sys.modules[f"{package}.change"]
+        self.changes: list[Change] = self.runtime.installed
+        self.noted: dict[Site, NotedCall] | None = None
+        self.loss: float | None = None
+        self.errors: list[dict[str, object]] = []
+        self.checked: set[Change] = {change for change in self.changes if change.checks_itself}
+
+    def call(self, site: Site, args: Any, kwargs: Any) -> Any:
+        if self.noted is None or site.holds_step or site in self.noted:
+            return site.run(args, kwargs)
+        noted = self.noted[site] = NotedCall(site.models, args, kwargs)
+        result = site.run(args, kwargs)
+        noted.watch(result)
+        return result
+
+    def backward(self, roots: Any) -> None:
+        if self.noted:
+            losses = [abs(root.item()) for root in internals.tensors_in(roots) if root.numel() == 1]
+            self.loss = max([self.loss or 0, *losses])
+
+    def note_a_step(self) -> Stage:
+        """A graph of the whole step would hide the calls within it."""
+        self.noted, self.runtime.Change.is_checked = {}, True
+        with self.runtime.switched_off(each for each in self.changes if each.replays and not each.acts_in_sites):
+            yield
+        self.runtime.Change.is_checked = False
+
+    def plain_pass(self, site: Site, noted: NotedCall, seed: int = 0, within: Any = None) -> Observation:
+        with self.runtime.switched_off(self.changes), site.busy():
+            return noted.repeat(lambda args, kwargs: site.plain(*args, **kwargs), seed, within)
+
+    def exact_pass(self, site: Site, noted: NotedCall, rounding: float = 0) -> Observation | None:
+        # The ranks of a sharded model gather its weights in their own type, and must not part ways at an error.
+        if any(map(internals.is_sharded, site.models)):
+            return None
+        try:
+            with internals.uncompiled():
+                return self.plain_pass(site, noted, within=in_high_precision(site.models, rounding))
+        except Exception:
+            print("warpsight: no pass in higher precision, so the script's own is the yardstick", file=sys.stderr)
+            traceback.print_exc()
+            return None
+
+    def check_numbers(self) -> None:
+        calls, self.noted = self.noted or {}, None
+        for change in self.changes:
+            for each in change.compare() if change.is_on else ():
+                found = errors_of(each.quantity, each.plain, each.changed, each.exact)
+                self.errors.append({**found, "timesOwnError": each.times_own_error})
+                self.checked.add(change)
+        in_sites = [change for change in self.changes if change.acts_in_sites and not change.checks_itself]
+        for site, noted in calls.items() if in_sites else ():
+            uses = [change.uses for change in in_sites]
+            changed = [noted.repeat(site.run) for _ in range(CHANGED_PASSES)][-1]
+            used = [change for change, earlier in zip(in_sites, uses) if change.uses > earlier]
+            plain, exact = self.plain_pass(site, noted), self.exact_pass(site, noted)
+            if exact and plain.outputs and (error_of(plain.outputs, exact.outputs) or 0) > MOST_OWN_ERROR:
+                exact = None
+            rounding = max(change.rounding for change in in_sites)
+            rounded = self.exact_pass(site, noted, rounding) if exact and rounding else None
+            errors = compared(plain, [changed, exact, rounded], self.loss)
+            self.errors += errors
+            # A replay runs the changes that it has captured, though they do not hear of it.
+            self.checked.update((in_sites if any(change.replays for change in used) else used) if errors else ())
+
+    def check_draws(self) -> None:
+        """With dropout on: the changed code must vary from draw to draw about as much as the script's."""
+        calls, self.noted = self.noted or {}, None
+        for site, noted in calls.items():
+            changed = spread_of([noted.repeat(site.run, seed) for seed in range(DRAWS)])
+            plain = spread_of([self.plain_pass(site, noted, seed) for seed in range(DRAWS)])
+            ratios = [after / before for before, after in zip(plain, changed) if before > 0]
+            if ratios:
+                ratio = statistics.median(ratios)
+                difference = 1 - min(ratio, 1 / ratio) if ratio > 0 else 1
+                self.errors.append({**errors_of("dropout", None, None, None), "fromPlain": difference})
+
+    def report(self) -> dict[str, object]:
+        changes = [
+            {
+                "kind": change.kind,
+                "isUsed": change.uses > 0 and change.is_on,
+                "isChecked": change in self.checked,
+                "hasFailed": change.has_failed,
+                "reason": change.reason,
+            }
+            for change in self.changes
+        ]
+        return {"changes": changes, "errors": self.errors}

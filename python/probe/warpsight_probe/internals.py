@@ -1,0 +1,89 @@
+"""Every private name of PyTorch that the probe uses. The tests run on the oldest and the newest supported release."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree
+
+OLDEST_RELEASES = {"torch": (2, 4), "transformers": (4, 46)}
+# The method that every optimiser's constructor calls, also where it was unpickled.
+OPTIMIZER_MADE = "_patch_step_function"
+LOADER_STARTED = "_get_iterator"
+
+
+def too_old(name: str) -> str | None:
+    """Why this library, which the script has imported, cannot be worked with."""
+    release, oldest = str(sys.modules[name].__version__), OLDEST_RELEASES[name]
+    if tuple(int(part) for part in release.split(".")[:2]) >= oldest:
+        return None
+    return f"the script runs on {name} {release}, and warpsight needs {oldest[0]}.{oldest[1]} or later"
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    return torch.utils._pytree.tree_flatten(tree)[0]
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    return torch.utils._pytree.tree_map(function, tree)
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a tensor that FSDP2 has spread over the ranks, or else the tensor."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def is_sharded(model: torch.nn.Module) -> bool:
+    names = (kind.__name__ for module in model.modules() for kind in type(module).__mro__)
+    return any(name in ("FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine") for name in names)
+
+
+def compilations() -> int:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
+
+
+def draw_as_uncompiled() -> None:
+    """Compiled code then draws the same random numbers as the script's own, though more slowly."""
+    import torch._inductor.config
+
+    torch._inductor.config.fallback_random = True
+
+
+def list_traced_functions() -> None:
+    import torch._dynamo.trace_rules
+
+    torch._dynamo.trace_rules.get_torch_obj_rule_map()
+
+
+def fetcher_class() -> type:
+    return torch.utils.data._utils.fetch._MapDatasetFetcher
+
+
+def own_call(module: torch.nn.Module) -> Callable[..., Any]:
+    """What calling the module runs: its hooks and `forward`."""
+    return module._compiled_call_impl or module._call_impl
+
+
+def replace_call(module: torch.nn.Module, call: Callable[..., Any]) -> Callable[[], None]:
+    """Gives the function that undoes it."""
+    earlier, module._compiled_call_impl = module._compiled_call_impl, call
+    return lambda: setattr(module, "_compiled_call_impl", earlier)
+
+
+def without_function_modes() -> Any:
+    return torch._C.DisableTorchFunction()
+
+
+def uncompiled() -> Any:
+    """Whatever the script compiled itself runs as Python. Before PyTorch 2.6 it stays compiled."""
+    can = compilations() > 0 and hasattr(torch.compiler, "set_stance")
+    return torch.compiler.set_stance("force_eager") if can else contextlib.nullcontext()

@@ -1,0 +1,95 @@
+"""The errors that the probe reports for a change. src/trial/numbers.test.ts tests the limits."""
+
+import pytest
+import torch
+from torch import nn
+from warpsight_probe import exact
+from warpsight_probe.checker import Checker
+
+from changes.autocast import Autocast
+from changes.change import Change
+from changes.fuse_optimizer import FuseOptimizer
+from changes.sites import Site
+
+
+class Net(nn.Module):
+    def __init__(self, offset=0, rate=0.0):
+        super().__init__()
+        torch.manual_seed(0)
+        blocks = (nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Dropout(rate)) for _ in range(2))
+        self.blocks, self.offset = nn.Sequential(*blocks), offset
+
+    def forward(self, x):
+        return self.blocks(x.float().to(self.blocks[0][0].weight.dtype)) + self.offset
+
+
+class Altering(Change):
+    def __init__(self, alter):
+        super().__init__()
+        self.alter = alter
+
+    def wrap(self, site, call):
+        def run(x):
+            self.uses += self.is_on
+            return self.alter(site.models[0], call, x) if self.is_on else call(x)
+
+        return run
+
+
+def checked(monkeypatch, model, how="check_numbers"):
+    checker, optimizer = Checker("changes"), torch.optim.AdamW(model.parameters())
+    monkeypatch.setattr(Site, "observer", checker.call)
+    for _ in checker.note_a_step():
+        loss = (model(torch.randn(64, 16)).float() - model.offset - 1).square().mean()
+        checker.backward(loss)
+        loss.backward()
+        optimizer.step()
+    getattr(checker, how)()
+    return {each["quantity"]: each for each in checker.errors}, checker.report()["changes"]
+
+
+def test_rounding_is_measured_against_higher_precision(install, monkeypatch):
+    install(FuseOptimizer(), Autocast(torch.bfloat16))
+    errors, changes = checked(monkeypatch, Net())
+    # bf16 keeps 8 bits and fp32 24.
+    assert 2**-10 < errors["outputs"]["fromExact"] < 2**-6 and 0 < errors["outputs"]["ownError"] < 2**-20
+    assert 2**-11 < errors["outputs"]["roundingError"] < errors["outputs"]["fromExact"]
+    assert errors["losses"]["fromExact"] < 0.01 and errors["updates"]["fromExact"] < 0.01
+    assert [change["isChecked"] for change in changes] == [True, True]
+
+
+def test_an_offset_that_bf16_cannot_hold_shows_though_the_outputs_are_near(install, monkeypatch):
+    install(Autocast(torch.bfloat16))
+    errors, _ = checked(monkeypatch, Net(offset=1000))
+    assert errors["outputs"]["fromExact"] > 0.9 and errors["outputs"]["roundingError"] < 0.01
+
+
+def test_block_by_block_gives_the_same_yardstick(install, monkeypatch):
+    install(Altering(lambda model, call, x: call(x) * 1.25))
+    monkeypatch.setattr(exact, "fits_whole", lambda *_: False)
+    errors, _ = checked(monkeypatch, Net().bfloat16())
+    assert 2**-10 < errors["outputs"]["ownError"] < 2**-6
+    assert errors["gradients"]["fromPlain"] == pytest.approx(0.25, abs=0.02)
+
+
+def test_a_gradient_that_is_lost_has_no_finite_error(install, monkeypatch):
+    install(Altering(lambda model, call, x: model.blocks[1](model.blocks[0](x).detach())))
+    errors, _ = checked(monkeypatch, Net())
+    assert errors["outputs"]["fromPlain"] == 0 and errors["gradients"]["fromPlain"] is None
+
+
+def same_mask(model, call, x):
+    torch.manual_seed(0)
+    return call(x)
+
+
+def other_masks(model, call, x):
+    torch.rand(3)
+    return call(x)
+
+
+@pytest.mark.parametrize(("alter", "is_kept"), [(same_mask, False), (other_masks, True)])
+def test_dropout_may_draw_other_masks_but_not_always_one(install, monkeypatch, alter, is_kept):
+    install(Altering(alter))
+    errors, _ = checked(monkeypatch, Net(rate=0.2), "check_draws")
+    assert errors["dropout"]["fromPlain"] < 0.2 if is_kept else errors["dropout"]["fromPlain"] > 0.9

@@ -1,0 +1,151 @@
+"""The compiler's code generation is left out, as it takes minutes. Dynamo and its autograd are the real ones."""
+
+import copy
+import io
+import math
+
+import minds
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from changes.compile import Compile
+from changes.compile_blocks import CompileBlocks
+from changes.fuse_attention import FuseAttention
+from changes.pad_vocabulary import PadVocabulary
+
+
+@pytest.mark.parametrize("case", ["setting", "hook", "gradient-hook", "new-head", "second-loss", "penalty", "retains"])
+def test_a_run_that_changes_its_mind_ends_as_it_would_have(install, case):
+    expected = minds.trained(case)
+    compiler = install(Compile())
+    torch.testing.assert_close(minds.trained(case), expected)
+    assert compiler.uses >= minds.TURN and not compiler.has_failed
+
+
+class Net(nn.Module):
+    def __init__(self, attend):
+        super().__init__()
+        torch.manual_seed(0)
+        self.attend, self.qkv = attend, nn.Linear(8, 24)
+        self.register_buffer("later", torch.ones(6, 6).triu(1))
+
+    def forward(self, x, padding):
+        return self.attend(self, *(4 * self.qkv(x)).view(2, 6, 3, 2, 4).permute(2, 0, 3, 1, 4), padding)
+
+
+def causal(model, q, k, v, padding):
+    return (q @ k.transpose(-2, -1) / math.sqrt(4)).masked_fill(model.later[:6, :6] == 1, -math.inf).softmax(-1) @ v
+
+
+def in_place(model, q, k, v, padding):
+    scores = torch.matmul(q, k.transpose(2, 3))
+    scores.masked_fill_(model.later.bool(), -torch.inf)
+    return torch.softmax(scores / 2, dim=3) @ v
+
+
+def padded(model, q, k, v, padding):
+    scores = torch.einsum("bhid,bhjd->bhij", q, k).masked_fill(padding[:, None, None], -1e9)
+    return torch.einsum("bhij,bhjd->bihd", nn.functional.softmax(scores * 0.3, -1), v)
+
+
+def biased(model, q, k, v, padding):
+    q, k, v = (x.flatten(0, 1) for x in (q, k, v))
+    return torch.bmm(((torch.bmm(q, k.mT) + model.qkv.bias[:6] * 9) * 0.5).softmax(-1).type_as(v), v)
+
+
+def with_maps(model, q, k, v, padding):
+    maps = (q @ k.mT).softmax(-1)
+    return maps @ v + maps[..., :4]
+
+
+def capped(model, q, k, v, padding):
+    return (q @ k.mT).tanh().softmax(-1) @ v
+
+
+def passes(model):
+    """The second text is all padding. Before the last pass, the script lets the first token see the second."""
+    padding, found = torch.tensor([[False] * 4 + [True] * 2, [True] * 6]), []
+    for is_last in (False, True):
+        model.later[0, 1] = 0 if is_last else 1
+        out = model(torch.randn(2, 6, 8), padding)
+        found += [out, *torch.autograd.grad(out.square().sum(), model.parameters())]
+    return found
+
+
+@pytest.mark.parametrize(
+    ("attend", "is_fused", "is_causal"),
+    [(causal, 1, 1), (in_place, 1, 1), (padded, 1, 0), (biased, 1, 0), (with_maps, 0, 0), (capped, 0, 0)],
+)
+def test_attention_is_fused_only_where_it_is_the_same(install, attend, is_fused, is_causal):
+    expected = passes(Net(attend))
+    change = install(FuseAttention())
+    torch.testing.assert_close(passes(Net(attend)), expected, atol=1e-3, rtol=1e-3)
+    assert (change.uses > 0, change.reason) == (is_fused, "a mask is no longer what it was" if is_causal else None)
+
+
+def test_fused_attention_keeps_its_dropout(install):
+    def dropping(model, q, k, v, padding):
+        return nn.functional.dropout((q @ k.mT * 1e-9).softmax(-1), 0.25) @ torch.eye(6).expand(2, 2, 6, 6)
+
+    change, model = install(FuseAttention()), Net(dropping)
+    weights = torch.stack([model(torch.randn(2, 6, 8), None) for _ in range(20)])
+    assert change.uses > 0 and (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
+
+
+def test_transformers_keeps_its_causal_mask(install):
+    transformers = pytest.importorskip("transformers")
+    sizes = dict(vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, attn_implementation="eager"))
+    ids = torch.randint(50, (2, 8))
+    expected = model(ids, use_cache=False).logits
+    change = install(FuseAttention(), model="LlamaForCausalLM")
+    torch.testing.assert_close(model(ids, use_cache=False).logits, expected)
+    assert change.uses > 0 and len(model(ids, output_attentions=True, use_cache=False).attentions) == 1
+
+
+def test_a_padded_vocabulary_keeps_its_shapes(install):
+    model, x = nn.Sequential(nn.Linear(4, 1027)), torch.randn(3, 4)
+    expected = model(x), *torch.autograd.grad(model(x).logsumexp(1).sum(), model.parameters())
+    padding = PadVocabulary()
+    install(padding, Compile(), model="Sequential")
+    found = model(x), *torch.autograd.grad(model(x).logsumexp(1).sum(), model.parameters())
+    torch.testing.assert_close(found, expected)
+    assert padding.uses > 0 and found[0].is_contiguous()
+
+
+class Block(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(4, 4), nn.Tanh())
+
+
+class Stack(nn.ModuleList):
+    def __init__(self, reentrant):
+        torch.manual_seed(0)
+        super().__init__([nn.Linear(4, 4), *(Block() for _ in range(3))])
+        self.reentrant = reentrant
+
+    def forward(self, x):
+        first, *blocks = self
+        x = first(x)
+        for block in blocks:
+            x = block(x) if self.reentrant is None else checkpoint(block, x, use_reentrant=self.reentrant)
+        return x
+
+
+@pytest.mark.parametrize(("reentrant", "uses"), [(None, 3), (False, 6), (True, 0)])
+def test_one_graph_serves_all_blocks_and_a_checkpoint_runs_the_same_code_again(install, reentrant, uses):
+    def gradients(model):
+        model(torch.ones(2, 4)).sum().backward()
+        return [weight.grad for weight in model.parameters()]
+
+    expected = gradients(Stack(reentrant))
+    compiler, model = install(CompileBlocks(["Block"]), model="Stack"), Stack(reentrant)
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    torch.testing.assert_close(gradients(model), expected)
+    assert compiler.uses >= uses and (compiler.uses > 0) == (uses > 0)
+    if torch.__version__ >= "2.5":  # Before, the compiler tells the blocks apart.
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs == (uses > 0)
+    torch.save(model, io.BytesIO())
+    assert copy.deepcopy(model)[1]._compiled_call_impl is None

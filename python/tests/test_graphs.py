@@ -1,0 +1,179 @@
+"""Runs with real graphs where there is a GPU, and else with fake ones."""
+
+import contextlib
+import random
+import time
+
+import minds
+import numpy as np
+import pytest
+import torch
+from fake_graphs import fake_graphs
+from minds import DEVICE
+from torch import nn
+
+from changes.cuda_graph import CudaGraph
+from changes.fuse_optimizer import FuseOptimizer
+from changes.graph_step import GraphStep
+from changes.pad_lengths import PadLengths, bucket_of
+from changes.sites import Function
+
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def graphs():
+    with fake_graphs() if DEVICE == "cpu" else contextlib.nullcontext():
+        yield
+
+
+@pytest.mark.parametrize("case", ["plain", *minds.CHANGES_OF_STATE, *minds.CHANGES_OF_LOSS])
+def test_a_run_that_changes_its_mind_ends_as_it_would_have(install, case):
+    expected = minds.trained(case)
+    graph = install(CudaGraph())
+    torch.testing.assert_close(minds.trained(case), expected)
+    has_given_way = case in ("hook", "penalty", "retains")
+    assert graph.uses >= (4 if has_given_way else 7)
+    assert (graph.reason is not None) == has_given_way
+
+
+@pytest.mark.parametrize("case", ["plain", *minds.CHANGES_OF_STATE])
+def test_so_does_one_whose_whole_step_is_a_graph(install, monkeypatch, case):
+    monkeypatch.setattr(minds, "step", minds.step)
+    if DEVICE == "cpu":  # The CPU's kernels read a rate that is a tensor.
+        monkeypatch.setattr("changes.graph_step.groups_in", lambda state: [])
+    expected = minds.trained(case, in_a_function=True)
+    graph = install(*[FuseOptimizer()] * (DEVICE == "cuda"), GraphStep(), step=Function("minds.py", "step"))
+    torch.testing.assert_close(minds.trained(case, in_a_function=True), expected)
+    assert graph.uses >= 3
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_a_graph_of_the_step_follows_a_schedule(install, monkeypatch, kind):
+    def trained():
+        vars(minds.settings).update(temperature=1.0, is_reversed=False)
+        model = minds.Net().cuda()
+        optimizer = kind(model.parameters(), 0.05)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+        for _ in range(12):
+            minds.step(model, optimizer, torch.randn(8, 4).cuda())
+            schedule.step()
+        return model.state_dict(), optimizer.param_groups[0]["lr"]
+
+    monkeypatch.setattr(minds, "step", minds.step)
+    expected = trained()
+    graph = install(FuseOptimizer(), GraphStep(), step=Function("minds.py", "step"))
+    torch.testing.assert_close(trained(), expected, atol=1e-4, rtol=1e-4)
+    assert graph.uses >= 7
+
+
+class Net(nn.Linear):
+    def __init__(self, more):
+        super().__init__(4, 4, device=DEVICE)
+        self.more, self.count, self.log = more, 0, []
+        self.generator, self.numbers = np.random.default_rng(0), iter(range(100))
+
+    def forward(self, x):
+        return self.more(self, super().forward(x))
+
+
+def counts(model, x):
+    model.count += 1
+    return x * model.count
+
+
+def calls(model, steps=8):
+    torch.manual_seed(0)
+    for _ in range(steps):
+        model(torch.ones(2, 4, device=DEVICE)).sum().backward()
+    return torch.rand(1)
+
+
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        (counts, "changes `count`"),
+        (lambda model, x: model.log.append(1) or x, "changes a list"),
+        (lambda model, x: x * random.random(), "random numbers"),
+        (lambda model, x: x * np.random.rand(), "random numbers"),
+        (lambda model, x: x * float(model.generator.normal()), "a generator"),
+        (lambda model, x: x if torch.rand([]) < 0.5 else -x, "random numbers"),
+        (lambda model, x: x * next(model.numbers), "an iterator"),
+        (lambda model, x: x * time.time(), "calls time"),
+        (lambda model, x: print(end="") or x, "calls print"),
+        (lambda model, x: x * x.sum().item(), "waits for the GPU"),
+        (lambda model, x: x.register_hook(lambda gradient: gradient) and x, "hooks"),
+    ],
+)
+def test_a_model_whose_python_matters_is_never_replayed(install, capsys, more, reason):
+    graph = install(CudaGraph())
+    calls(Net(more))
+    assert graph.uses == 0 and reason in graph.reason
+    assert capsys.readouterr().err.count("speedups: cuda-graph gives way") == 1
+    torch.rand(2, device=DEVICE)  # A capture that failed leaves the generator usable.
+
+
+def test_an_array_that_is_written_later_is_noticed(install):
+    model = Net(lambda model, x: x * float(model.table[0]))
+    model.table = np.ones(2)
+    graph = install(CudaGraph())
+    calls(model)
+    model.table[0] = 0
+    assert graph.uses > 0 and not model(torch.ones(2, 4, device=DEVICE)).any()
+
+
+@needs_gpu
+def test_draws_that_decide_nothing_are_no_obstacle_and_are_still_made(install):
+    model = Net(lambda model, x: -x if torch.rand([]) < 0.0 else x)
+    expected = calls(model)
+    graph = install(CudaGraph())
+    assert calls(model) == expected and graph.uses == 5
+
+
+def test_a_recurrent_layer_goes_on_training(install):
+    def trained():
+        torch.manual_seed(0)
+        model = nn.GRU(4, 4, 2).to(DEVICE)
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        for _ in range(10):
+            optimizer.zero_grad()
+            model(torch.randn(3, 2, 4).to(DEVICE))[0].square().mean().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    expected = trained()
+    graph = install(CudaGraph(), model="GRU")
+    torch.testing.assert_close(trained(), expected, atol=1e-4, rtol=1e-4)
+    assert graph.uses == 7
+
+
+class Texts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.head = nn.Embedding(64, 64), nn.Linear(64, 64)
+
+    def forward(self, input_ids, attention_mask, labels):
+        hidden = self.embed(input_ids) * attention_mask[..., None]
+        pooled = hidden.sum(1) / attention_mask.sum(1, keepdim=True)
+        logits = self.head(hidden + pooled[:, None])
+        return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten()), logits, pooled
+
+
+def test_varying_lengths_share_a_graph_and_get_their_own_shapes_back(install):
+    def results():
+        model, found = Texts().to(DEVICE), []
+        for length in range(20, 34):
+            ids = torch.randint(64, (2, length)).to(DEVICE)
+            outputs = model(input_ids=ids, attention_mask=torch.ones_like(ids), labels=ids)
+            outputs[0].backward()
+            found += [x.detach() for x in outputs]
+        return found, model.head.weight.grad
+
+    expected = results()
+    graph = CudaGraph()
+    install(graph, PadLengths(), model="Texts")
+    torch.testing.assert_close(results(), expected)
+    assert graph.uses >= 9
+    assert [bucket_of(length) for length in (1, 65, 97, 300, 385, 1024)] == [64, 96, 128, 384, 512, 1024]

@@ -1,0 +1,79 @@
+import itertools
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Sampler
+
+from changes.loader_workers import LoaderWorkers
+
+SAMPLES = 12
+
+
+class Samples:
+    def __init__(self, case):
+        self.case, self.generator, self.seen, self.offset = case, np.random.default_rng(0), 0, 0
+        self.cache, self.counter = [None] * SAMPLES, itertools.count() if case == "iterator" else None
+        self.labels = np.zeros(SAMPLES)
+
+    def __len__(self):
+        return SAMPLES
+
+    def __getitem__(self, index):
+        time.sleep(0.002)
+        if self.case == "generator":
+            return self.generator.normal()
+        if self.case == "iterator":
+            return next(self.counter)
+        if self.case == "counter" or (self.case == "rare" and index == 7):
+            self.seen += 1
+        if self.case == "cache" and self.cache[index] is None:
+            self.cache[index] = self.offset + 1
+        return index + 100 * self.seen + self.offset + (self.cache[index] or 0) + self.labels[index]
+
+
+def epochs(case):
+    torch.manual_seed(0)
+    data, seen = Samples(case), []
+    loader = DataLoader(data, shuffle=True)
+    for _ in range(2):
+        for count, batch in enumerate(loader):
+            seen.append(batch.item())
+            data.offset += 1000 * (case == "script" and count == 5)
+            data.labels += case == "labels" and count == 5
+        data.offset += 0.5
+    return seen, torch.rand(1).item()
+
+
+@pytest.mark.parametrize("case", ["plain", "generator", "iterator", "counter", "cache", "rare", "script", "labels"])
+def test_workers_give_the_batches_that_the_script_would_have_had(install, case):
+    expected = epochs(case)
+    change = install(LoaderWorkers(2), model=None)
+    assert epochs(case) == expected
+    assert (change.reason is None, change.uses == 2 * (SAMPLES - 2)) == (case == "plain",) * 2
+
+
+def test_augmentations_differ_from_sample_to_sample_and_from_epoch_to_epoch(install):
+    class Augmented(Samples):
+        def __getitem__(self, index):
+            time.sleep(0.002)
+            return np.random.rand()
+
+    change, loader = install(LoaderWorkers(2), model=None), DataLoader(Augmented("plain"))
+    assert len({batch.item() for _ in range(2) for batch in loader}) == 2 * SAMPLES and change.uses > 0
+
+
+def test_a_stream_and_a_sampler_of_the_scripts_own_get_no_workers(install):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(range(SAMPLES))
+
+    class Own(Sampler):
+        def __iter__(self):
+            return iter(range(SAMPLES))
+
+    change = install(LoaderWorkers(2), model=None)
+    for loader in (DataLoader(Stream()), DataLoader(Samples("plain"), sampler=Own())):
+        assert [batch.item() for batch in loader] == list(range(SAMPLES))
+    assert change.uses == 0
