@@ -63,6 +63,12 @@ export interface Folders {
   readonly out: string;
 }
 
+/** A failed write to an open file does not know its path. */
+function plainly(error: unknown, out: string): unknown {
+  const { code, path = `${out} or ${tmpdir()}` } = error as NodeJS.ErrnoException;
+  return code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${path}: the disk is full`) : error;
+}
+
 /**
  * Runs `work` with a guarded script, whose signal Ctrl-C aborts. In a job of several warpsights only the first does
  * the work; the others make its runs with it, and end without a word if it succeeds.
@@ -100,8 +106,7 @@ export async function withScript<Result>(
       if (error instanceof ScriptError && signal.aborted)
         throw new InputError(`stopped before the script was measured: ${signal.reason}`);
       if (error instanceof ScriptError) for (const line of error.lines) console.error(`  ${printable(line)}`);
-      const { code, path = `${out} or ${tmpdir()}` } = error as NodeJS.ErrnoException;
-      throw code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${path}: the disk is full`) : error;
+      throw plainly(error, out);
     }
   }
 
@@ -111,6 +116,8 @@ export async function withScript<Result>(
     const led = await withJob({ shape, command, out, settings: options, stopper, onNote: printNote }, guarded);
     if (!led) throw new CommanderError(0, 'warpsight.followed', 'the first warpsight of the job reports');
     return led.result;
+  } catch (error) {
+    throw plainly(error, out);
   } finally {
     for (const name of SIGNALS) process.off(name, stop);
   }

@@ -29,7 +29,7 @@ const crashText = (code: number | string, output: string): string =>
 const WRITE_ERRORS =
   /Permission denied|Read-only file|File too large|cannot be opened|unable to open|readonly database/i;
 const NETWORK_ERRORS =
-  /unreachable|Connection ?(refused|Error)|name resolution|resolve host|Name or service not known|offline ?mode|(couldn't|cannot|failed to) connect|LocalEntryNotFound/i;
+  /unreachable|Network error|Connection ?(refused|Error)|name resolution|resolve host|Name or service not known|offline ?mode|(couldn't|cannot|failed to) connect|LocalEntryNotFound/i;
 
 /** Where the guard is why the script failed. A script gets over many refusals, so its last words must bear one out. */
 function guardsPart({ output, refusals, fullDisk, isOffline }: Outcome): string {

@@ -34,7 +34,7 @@ def confine(spec: Spec, files: Files, channel: socket.socket) -> None:
     if isinstance(files, Shadow):
         landlock.restrict([*files.writable, SHARED_MEMORY])
     if spec.supervised:
-        socket.send_fds(channel, [b"+"], [seccomp.install(files.sees_all_writes)])
+        socket.send_fds(channel, [b"+"], [seccomp.install(files.sees_all_writes, isinstance(files, Shadow))])
 
 
 def become_command(spec: Spec, output: int, files: Files, channel: socket.socket) -> None:
@@ -54,8 +54,8 @@ def become_command(spec: Spec, output: int, files: Files, channel: socket.socket
         stage = "command"
         if spec.command:
             os.execvpe(spec.command[0], spec.command, spec.env)
-        # With no command this is a check of the guard, which must include a supervised call.
-        os.chdir(".")
+        # With no command this is a check of the guard, which must let the folder be written.
+        os.close(os.open(".warpsight-check", os.O_WRONLY | os.O_CREAT))
         os._exit(0)
     except BaseException as error:
         channel.send(f"{stage}:{getattr(error, 'strerror', None) or error}".encode())

@@ -17,7 +17,7 @@ from .writes import Files, Refusal
 
 SIOCSIFFLAGS, SIOCSIFADDR, SIOCSIFNETMASK, IFF_UP = 0x8914, 0x8916, 0x891C, 1
 DNS_PORT = 53
-LISTENING = "0A"
+LISTENING, UNCONNECTED = "0A", "07"
 # Servers on this machine that only answer questions about users and hosts, or that serve the GPU.
 SERVICES = (
     *("/run/nscd", "/run/nslcd", "/var/lib/sss/pipes", "/run/systemd/userdb", "/run/systemd/resolve"),
@@ -84,14 +84,16 @@ class Network:
             return is_here and port != DNS_PORT
         if port == DNS_PORT or host in self.spec.peers or (is_here and "127.0.0.1" in self.spec.peers):
             return True
-        return is_here and self.listening_on(port) <= set(read(self.listeners).split())
+        if not is_here:
+            return False
+        servers = sockets_on(port, "tcp", LISTENING) or sockets_on(port, "udp", UNCONNECTED)
+        return set(servers) <= set(read(self.listeners).split())
 
-    @staticmethod
-    def listening_on(port: int) -> set[str]:
-        """The sockets' inodes."""
-        found = set()
-        for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-            with contextlib.suppress(FileNotFoundError):
-                rows = [line.split() for line in read(table).splitlines()[1:]]
-                found |= {row[9] for row in rows if row[3] == LISTENING and row[1].endswith(f":{port:04X}")}
-        return found
+
+def sockets_on(port: int, protocol: str, state: str) -> list[str]:
+    """Their inodes."""
+    rows = []
+    for table in (protocol, f"{protocol}6"):
+        with contextlib.suppress(FileNotFoundError):
+            rows += [line.split() for line in read(f"/proc/net/{table}").splitlines()[1:]]
+    return [row[9] for row in rows if row[3] == state and row[1].endswith(f":{port:04X}")]

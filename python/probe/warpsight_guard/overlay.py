@@ -68,6 +68,9 @@ class Overlay:
             if not self.holds_layers():
                 raise OSError(f"neither {self.spec.folder} nor memory can hold an overlay's layer")
         self.place("/")
+        memory = os.path.realpath(SHARED_MEMORY)
+        if os.access(memory, os.W_OK) and not os.access(self.root + memory, os.W_OK):
+            mount("tmpfs", self.root + memory, "tmpfs", 0)
         mount("proc", f"{self.root}/proc", "proc", sum(linux.MOUNT_FLAGS.values()))
         for folder in self.spec.live:
             pin(folder, self.root + folder)

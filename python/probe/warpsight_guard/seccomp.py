@@ -28,7 +28,7 @@ _ABSENT = ("openat2", "io_uring_setup", "setxattrat", "removexattrat", "file_set
 _ALWAYS_SEEN = ("creat", "truncate", "listen", "set_tid_address")
 # A loader connects to its worker for every tensor. The probe's shim gives that address this size, which passes.
 UNSEEN_ADDRESS_BYTES = 109
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CHATTR_REQUESTS = (0x40086602, 0x401C5820)
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -56,7 +56,7 @@ def _numbers() -> dict[str, int]:
     return {row[0]: int(row[column]) for row in rows if row[column] != "-"}
 
 
-def _verdict(name: str, sees_all_writes: bool) -> list[Instruction]:
+def _verdict(name: str, sees_all_writes: bool, sees_listings: bool) -> list[Instruction]:
     def load(index: int) -> Instruction:
         return (_LOAD, 0, 0, 16 + 8 * index)
 
@@ -65,7 +65,8 @@ def _verdict(name: str, sees_all_writes: bool) -> list[Instruction]:
         return [(_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
     if name in ("open", "openat"):
         unseen = (_IF_ANY_BIT, 2, 0, 0 if sees_all_writes else os.O_EXCL)
-        return [load(1 if name == "open" else 2), unseen, (_IF_ANY_BIT, 0, 1, _WRITING), notify, allow]
+        seen = (_IF_ANY_BIT, 0, 1, WRITING | (os.O_DIRECTORY if sees_listings else 0))
+        return [load(1 if name == "open" else 2), unseen, seen, notify, allow]
     if name == "connect":
         return [load(2), (_IF_EQUAL, 1, 0, UNSEEN_ADDRESS_BYTES), notify, allow]
     if name == "sendto":
@@ -77,7 +78,7 @@ def _verdict(name: str, sees_all_writes: bool) -> list[Instruction]:
     return [notify if sees_all_writes or name in _ALWAYS_SEEN else allow]
 
 
-def install(sees_all_writes: bool) -> int:
+def install(sees_all_writes: bool, sees_listings: bool) -> int:
     """Filters this process and all that it starts. Gives the descriptor on which their calls arrive."""
     numbers = _numbers()
     seccomp = numbers.pop("seccomp")
@@ -86,7 +87,7 @@ def install(sees_all_writes: bool) -> int:
     program += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), absent]
     # The GPU's driver is spoken to by ioctl, so that is looked up first.
     for name in sorted(numbers, key=lambda name: name != "ioctl"):
-        verdict = _verdict(name, sees_all_writes)
+        verdict = _verdict(name, sees_all_writes, sees_listings)
         program += [(_IF_EQUAL, 0, len(verdict), numbers[name]), *verdict]
     program.append((_RETURN, 0, 0, _ALLOW))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))

@@ -22,8 +22,9 @@ from .writes import DONE, Answer, Files, Refusal, Write, lstat
 
 # The start of a stand-in's target, which tells it from a link of the script's own.
 STAND_IN = "/./"
-# So many entries are laid out at the start, since os.walk and find do not follow a folder's stand-in.
-MOST_EAGER_ENTRIES = 20_000
+# os.walk and find do not follow a folder's stand-in. So folders are laid out at the start, up to the first number of
+# entries, and then when their parent is listed, up to the second.
+MOST_EAGER_ENTRIES, MOST_ENTRIES = 5000, 200_000
 LEFT_WHOLE = {".git", "node_modules", "__pycache__", "site-packages", "conda-meta"}
 # A program finds its project by resolving its own path, and git takes no link for its HEAD. So these are copied.
 PROGRAM_ENDINGS, LARGEST_PROGRAM_BYTES = (".py", ".sh", ".bash", ".slurm", ".sbatch", "/HEAD"), 2**20
@@ -52,6 +53,8 @@ class Shadow(Files):
         self.writable = [self.root, *spec.doors]
         self.in_shared_memory: set[str] = set()
         self.list = os.open(shared_memory_list(spec), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self.listed: set[str] = set()
+        self.entry_count = 0
         self.can_rename = landlock.version() >= 2
 
     def build(self) -> None:
@@ -59,16 +62,27 @@ class Shadow(Files):
         self.fill(self.root, "/")
         for folder in (self.project, *(os.path.realpath(self.spec.env[name]) for name in self.spec.shadowed)):
             self.unfold_down_to(folder)
-        left, folders = MOST_EAGER_ENTRIES, [self.project]
+        folders = [self.root + self.project]
         for folder in folders:
-            for name in sorted(set(os.listdir(self.root + folder)) - LEFT_WHOLE):
-                real = os.path.join(folder, name)
-                if real_path(self.root + real) and os.path.isdir(real) and not self.is_left_whole(real):
-                    count = len(entries(real, left + 1))
-                    if count <= left:
-                        left -= count
-                        self.unfold(self.root + real, real)
-                        folders.append(real)
+            folders.extend(self.unfold_subfolders(folder, MOST_EAGER_ENTRIES))
+
+    def lists(self, folder: str) -> None:
+        if is_within(folder, self.root + self.project.rstrip("/")) and folder not in self.listed:
+            self.listed.add(folder)
+            self.unfold_subfolders(folder, MOST_ENTRIES)
+
+    def unfold_subfolders(self, folder: str, most_entries: int) -> list[str]:
+        unfolded = []
+        for entry in entries(folder):
+            real = entry.is_symlink() and entry.name not in LEFT_WHOLE and real_path(entry.path)
+            if real and os.path.isdir(real) and not self.is_left_whole(real):
+                room = max(0, most_entries - self.entry_count)
+                count = len(entries(real, room + 1))
+                if count <= room:
+                    self.entry_count += count
+                    self.unfold(entry.path, real)
+                    unfolded.append(entry.path)
+        return unfolded
 
     def unfold_down_to(self, path: str) -> None:
         folder = ""

@@ -16,12 +16,12 @@ from typing import NamedTuple
 from . import entry
 from .linux import AT_FDCWD
 from .network import Network
-from .seccomp import Call, Listener
+from .seccomp import WRITING, Call, Listener
 from .spec import Spec, tell
 from .writes import AT_REMOVEDIR, Answer, Files, Refusal, Write
 
 PATH_MAX = 4096
-AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW = 0x100, 0x400
+AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 MOST_REFUSALS_TOLD = 1000
 TENSOR_MEMORY = re.compile(rb"(/dev/shm/torch_[\d_]+)\0")
 
@@ -108,7 +108,7 @@ class Supervisor:
                 return None
             if held.name in SHAPES:
                 fcntl.flock(self.turn, fcntl.LOCK_EX)
-                return self.files.answer(self.write_of(held, memory))
+                return self.answer_for_files(held, memory)
             address, size = held.args[1:3] if held.name == "connect" else held.args[4:6]
             self.network.connects(held.process, os.pread(memory, min(size & 0xFFFF, 128), address))
             return None
@@ -125,31 +125,40 @@ class Supervisor:
         tensor = TENSOR_MEMORY.match(os.pread(memory, 80, address))
         return tensor is not None and self.files.may_share(tensor[1].decode())
 
-    def write_of(self, held: Call, memory: int) -> Write:
-        def path_at(place: tuple[int | None, int | None], follows: bool) -> str:
+    def answer_for_files(self, held: Call, memory: int) -> Answer:
+        def name_at(place: tuple[int | None, int | None]) -> str:
             folder = AT_FDCWD if place[0] is None else ctypes.c_int(held.args[place[0]]).value
             address = 0 if place[1] is None else held.args[place[1]]
             name = os.fsdecode(os.pread(memory, PATH_MAX, address).partition(b"\0")[0]) if address else ""
             if not name and folder == AT_FDCWD:
                 raise FileNotFoundError(errno.ENOENT, "no path")
-            base = "/proc/self/cwd" if folder == AT_FDCWD else f"/proc/self/fd/{folder}"
+            base = f"/proc/{held.process}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
+            return os.path.join(base, name)
+
+        def path_at(place: tuple[int | None, int | None], follows: bool) -> str:
+            name = name_at(place)
             # A slash at the end makes the kernel follow a link, even where it otherwise would not.
-            follows = follows or not name or (name.endswith("/") and kind == "describe")
-            return self.files.resolve(os.path.join(base, name), follows, held.process)
+            follows = follows or (name.endswith("/") and kind == "describe")
+            return self.files.resolve(name, follows, held.process)
 
         kind, place, follows, flags_at, source = SHAPES[held.name]
         flags = 0 if flags_at is None else held.args[flags_at] & 0xFFFFFFFF
         flags |= AT_REMOVEDIR if held.name == "rmdir" else 0
         empties = held.name == "creat" or (kind == "truncate" and held.args[1] == 0)
+        if kind == "open" and held.name != "creat" and not flags & WRITING:
+            self.files.lists(os.path.realpath(name_at(place)))
+            return None
         if kind == "open":
             empties = empties or bool(flags & os.O_TRUNC)
             if flags & os.O_TMPFILE == os.O_TMPFILE:
-                return Write("create", f"{path_at(place, True)}/(a file without a name)")
+                return self.files.answer(Write("create", f"{path_at(place, True)}/(a file without a name)"))
             if flags & os.O_CREAT and flags & os.O_EXCL:
                 kind, follows = "create", False
             elif held.name != "creat" and not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC):
                 kind = "create"
         elif kind == "describe" and flags & AT_SYMLINK_NOFOLLOW:
             follows = False
-        origin = path_at(source, kind == "link" and bool(flags & AT_SYMLINK_FOLLOW)) if source else None
-        return Write(kind, path_at(place, follows), origin, empties, flags)
+        origin = (
+            path_at(source, kind == "link" and bool(flags & (AT_SYMLINK_FOLLOW | AT_EMPTY_PATH))) if source else None
+        )
+        return self.files.answer(Write(kind, path_at(place, follows), origin, empties, flags))

@@ -1,7 +1,7 @@
 // Chooses how this machine can guard a command's runs: by an overlay, or else by Landlock, or else not at all.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { mkdir, realpath, writeFile } from 'node:fs/promises';
+import { access, constants, mkdir, realpath, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -50,9 +50,13 @@ async function findPython(program: string, project: string): Promise<string> {
   throw new InputError('the guard needs Python 3.9 or later; put one on the PATH, or name it in WARPSIGHT_PYTHON');
 }
 
-/** Sets the guard up around no command. Gives the reason where that fails. */
+/** Sets the guard up around no command. Gives the reason where that fails, or where the project cannot be written. */
 async function obstacleTo(guard: Guard): Promise<string | null> {
   const { mode, supervised, network, scratch } = guard;
+  const isWritable = await access(guard.project, constants.W_OK).then(
+    () => true,
+    () => false,
+  );
   const door = join(scratch, 'check');
   const plan = join(door, 'plan');
   await mkdir(door, { recursive: true });
@@ -60,14 +64,14 @@ async function obstacleTo(guard: Guard): Promise<string | null> {
   const warden = startWarden(guard.python, guard.janitor, {
     ...{ mode, supervised, network, command: [], env: {}, plan, folder: join(scratch, mode) },
     // A shadow of the project would take time and show nothing.
-    cwd: mode === 'overlay' ? guard.project : door,
+    cwd: mode === 'overlay' && isWritable ? guard.project : door,
     ...{ doors: [door], live: [], shadowed: [], peers: [], addresses: [], hostnames: [], startedS: 0, join: null },
   });
   try {
     for (const startedMs = performance.now(); performance.now() - startedMs < LONGEST_CHECK_MS; ) {
       for (const event of warden.events) {
         if (event.event === 'failed') return event.cause;
-        if (event.event === 'ended') return event.code === 0 ? null : 'its system calls cannot be supervised';
+        if (event.event === 'ended') return event.code === 0 ? null : 'a write in it fails';
       }
       await sleep(CHECK_POLL_MS);
     }
@@ -91,6 +95,8 @@ async function chosen(base: Omit<Guard, 'mode' | 'supervised' | 'network'>, sett
   for (const guard of process.platform === 'linux' ? wanted : []) {
     const obstacle = await obstacleTo(guard);
     if (obstacle === null) return guard;
+    if (obstacle.includes('No space left'))
+      throw new InputError(`${tmpdir()}: the disk is full; name another in TMPDIR`);
     obstacles[guard.mode] = obstacle;
   }
   if (settings.unguarded) return guardOf('none', false);

@@ -54,7 +54,7 @@ export async function withResults<Result>(
   try {
     await requireRoom(results);
     const staging = await aboutFile(out, () => ownedFolder(out, PARTIAL));
-    janitor = new Janitor([resolve(staging)]);
+    janitor = new Janitor([resolve(staging)], made && resolve(out));
     const result = await work(staging);
     await aboutFile(out, () => publish(staging, results));
     return result;

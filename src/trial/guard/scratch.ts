@@ -12,6 +12,7 @@ import { endProcesses } from '../processes.ts';
 
 /** A script or an overlay may leave folders that even their owner cannot list. Neither command follows a link. */
 const REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }';
+const SYSTEM_TOOLS = { PATH: `/usr/bin:/bin:${process.env.PATH}` };
 
 /** A process's number means something only on one machine, and in one container. */
 const placeOfProcesses = (): string =>
@@ -29,7 +30,9 @@ function hasEnded(id: number): boolean {
 }
 
 export const removeFolder = (path: string): Promise<unknown> =>
-  rm(path, { recursive: true, force: true }).catch(() => promisify(execFile)('/bin/sh', ['-c', REMOVE, 'sh', path]));
+  rm(path, { recursive: true, force: true }).catch(() =>
+    promisify(execFile)('/bin/sh', ['-c', REMOVE, 'sh', path], { env: SYSTEM_TOOLS }),
+  );
 
 /** Removes the folders that `ownedFolder` made in `parent` for processes that have ended, and what still runs there. */
 export async function sweep(parent: string, prefix: string): Promise<void> {
@@ -52,14 +55,16 @@ export async function ownedFolder(parent: string, prefix: string): Promise<strin
 
 /** Removes `paths` when its input closes: when it is dismissed, or when all who hold that input have died. */
 export class Janitor {
+  readonly #paths: readonly string[];
   readonly #process: ChildProcess;
   readonly #exited: Promise<unknown>;
 
-  constructor(paths: readonly string[]) {
-    const script = `trap '' INT TERM HUP; read -r _; ${REMOVE}`;
-    this.#process = spawn('/bin/sh', ['-c', script, 'sh', ...paths], {
-      cwd: '/',
-      detached: true,
+  /** `emptied` is removed after them, if nothing else is in it. */
+  constructor(paths: readonly string[], emptied = '') {
+    const script = `trap '' INT TERM HUP; read -r _; ${REMOVE}; rmdir -- "$0"`;
+    this.#paths = paths;
+    this.#process = spawn('/bin/sh', ['-c', script, emptied, ...paths], {
+      ...{ cwd: '/', env: SYSTEM_TOOLS, detached: true },
       stdio: ['pipe', 'ignore', 'ignore'],
     });
     this.#exited = once(this.#process, 'exit');
@@ -73,5 +78,7 @@ export class Janitor {
   async dismiss(): Promise<void> {
     this.input.on('error', () => {}).end();
     await this.#exited;
+    // It may have been killed.
+    await Promise.all(this.#paths.map(removeFolder));
   }
 }
