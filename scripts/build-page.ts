@@ -27,7 +27,7 @@ const [code, worker] = await Promise.all([bundle('src/web/main.tsx'), bundle('sr
 // A comment's opening changes how a script element is parsed. It can stand only in a string or a pattern, so it is escaped.
 const page = code.replaceAll('<!--', '\\x3c!--');
 if (/<\/script/i.test(page)) throw new Error("the page's code would end its own element");
-const style = ['theme', 'layout', 'report', 'model', 'source', 'serving', 'predictions', 'explorer']
+const style = ['theme', 'layout', 'report', 'opening', 'model', 'source', 'serving', 'predictions', 'explorer']
   .map((name) => readFileSync(`src/web/styles/${name}.css`, 'utf8'))
   .join('');
 const hash = createHash('sha256').update(page).digest('base64');

@@ -34,6 +34,11 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('.flame button', 'Sage\nLinear ×3');
     await page.locator('.flame button').last().click();
     await shows('.flame button', /^Linear ×3$/);
+    const zoomed = await page.locator('.flame').innerText();
+    await page.getByLabel('Step without the profiler').fill('20.7ms');
+    await page.keyboard.press('Enter');
+    await shows('.title', '20.7 ms without the profiler');
+    expect(await page.locator('.flame').innerText()).toBe(zoomed);
     await click('Whole model');
     await shows('.flame button', /^Sage/);
     await page.locator(`${section('Memory')} .layer.matrix`).hover({ force: true });

@@ -92,6 +92,8 @@ for (const [name, engine] of Object.entries(ENGINES))
         await drop({ [path]: bytes });
         await shows('.title', new RegExp(`${path}.*2 ranks`));
       }
+      // Dropped on a report, counters would join it.
+      await visit('#launch', 'Launch');
       await drop({ counters: readFileSync('test/data/bank-conflicts.ncu-rep.gz') });
       await shows('#kernel-0', 'bank');
       const launch = {

@@ -15,7 +15,7 @@ describe.skipIf(!hasBrowser())('predictions on the page', () => {
     await drop(EXAMPLE);
     await page.getByLabel('Cards', { exact: true }).fill('h2000');
     await shows(SECTION, 'unknown GPU');
-    expect(await page.getByRole('button', { name: 'Predict' }).isDisabled()).toBe(true);
+    expect(await page.getByRole('button', { name: 'Predict', exact: true }).isDisabled()).toBe(true);
     await page.getByLabel('Cards', { exact: true }).fill('H200=$3.50');
     await page.getByLabel('Add a card').selectOption('b200');
     await page.getByLabel('Batch sizes').fill('4:8');

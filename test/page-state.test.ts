@@ -60,6 +60,88 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('h1', /^a.json$/);
   });
 
+  test('a dropped log joins the open report, and its date does not order a pair', async () => {
+    const [first, second] = [saved('run1.json', readFileSync(before)), saved('run2.json', readFileSync(after))];
+    utimesSync(first, 1e9, 1e9);
+    utimesSync(second, 1e9 + 600, 1e9 + 600);
+    await open();
+    await drop(first);
+    await shows('h1', 'run1.json');
+    await drop(log);
+    await shows('h1', 'run1.json + build.log');
+    await choose('Compare with…', second);
+    await shows('.compare .title', /faster\s+From run1.json \+ build.log to run2.json/);
+  });
+
+  test("a graph's eager twin gives it shapes, unless the user asks to compare them", async () => {
+    await open();
+    await drop('examples/decode-eager.json.gz', 'examples/decode-graph.json.gz');
+    await shows('h1', /^decode-graph.json.gz$/);
+    await shows(section('Inside graphs'), 'from an eager run');
+    await click('Compare the two instead');
+    await shows('.compare .title', /decode-eager.*decode-graph|decode-graph.*decode-eager/);
+  });
+
+  test('the answer comes first, and links lead to the rest', async () => {
+    await open();
+    await drop('examples/llama-1b-train.json.gz');
+    await shows('.headline', /What limits it\s+The kernels[\s\S]*The first change saves\s+\d+%/);
+    const topOf = async (selector) => (await page.locator(selector).first().boundingBox()).y;
+    const tops = await Promise.all(['.headline', '.finding', 'canvas', '.settings', '.kernels'].map(topOf));
+    expect(tops).toEqual(tops.toSorted((a, b) => a - b));
+    expect(tops[2]).toBeLessThan(800);
+    const arrivesAt = (title) =>
+      expect.poll(async () => Math.abs((await topOf(section(title))) - 100)).toBeLessThan(40);
+    await click('Go to Kernels');
+    await arrivesAt('Kernels');
+    await page.locator('#kernel-0').click();
+    await click('Show in the timeline');
+    await arrivesAt('Timeline');
+    await shows('output', /launch \d+ of 32/);
+    await page.locator('.finding').nth(1).getByRole('button', { name: /^Mark/ }).click();
+    await arrivesAt('Timeline');
+  });
+
+  test('a prediction is saved, and a cancelled one takes its fields back', async () => {
+    await open();
+    await drop(before);
+    await click('Try another card…');
+    expect((await card().locator('option').allInnerTexts()).join()).toMatch(/^(?!.*A100).*H100 SXM/);
+    const cards = page.getByLabel('Cards', { exact: true });
+    await cards.fill('h200, h200');
+    await click('Predict');
+    await shows('.predictions td:first-child', /^h100-sxm\nh200-sxm$/);
+    const release = await holdWork();
+    await cards.fill('b200');
+    await click('Predict');
+    await click('Cancel');
+    await release();
+    await expect.poll(() => cards.inputValue()).toMatch(/^h200/);
+    for (const format of ['JSON', 'Markdown', 'Brief', 'CSV of the prediction']) {
+      const [download] = await Promise.all([page.waitForEvent('download'), click(format)]);
+      expect(readFileSync(await download.path(), 'utf8'), format).toContain('h200-sxm');
+    }
+  });
+
+  test('the explorers keep axes and their card, and a change stops the player', async () => {
+    await open('#launch?gpu=a100-sxm-80gb&blocks=1x70000x1');
+    await shows('[role=alert]', 'grid.y is at most');
+    await page.getByRole('textbox', { name: 'Blocks' }).fill('65535x65535');
+    await shows('.answer', '4,294,836,225 blocks');
+    await page.getByRole('link', { name: 'GEMM', exact: true }).click();
+    expect(await page.getByLabel('GPU', { exact: true }).inputValue()).toBe('a100-sxm-80gb');
+    for (const text of ['768,768,768', '512\t768\t128', '128 256 512', '512*512*512']) {
+      await page.evaluate((copied) => navigator.clipboard.writeText(copied), text);
+      await page.getByRole('textbox', { name: 'M', exact: true }).press('ControlOrMeta+v');
+      await shows('figcaption', `The output, ${text.split(/\D/).slice(0, 2).join('×')}`);
+    }
+    await page.getByRole('link', { name: 'SM', exact: true }).click();
+    await click('Play');
+    await page.getByRole('textbox', { name: 'Stages' }).fill('20');
+    await shows('[role=alert]', 'stages must be a whole number from 1 to 16');
+    expect(await page.locator('.player .primary').textContent()).toBe('Play');
+  });
+
   test('folders are jobs, and a bad rank costs only itself', async () => {
     const text = smallTrace().text();
     await open();

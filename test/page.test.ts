@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { hasBrowser, hasSamples, SAMPLES, saved, scratch, warpsight } from './support/environment.ts';
-import { click, drop, open, page, section, shows, useChromium } from './support/page.ts';
+import { choose, click, drop, open, page, section, shows, useChromium } from './support/page.ts';
 import { smallTrace } from './support/small-files.ts';
 import { fp32, TraceBuilder } from './support/trace-builder.ts';
 
@@ -51,7 +51,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('output', /GPU idle 2[56]%, SM efficiency (49|50)%/);
     await shows(section('Where a step goes'), /idle\s+1\.0\d ms/);
     const { width } = await page.locator('canvas').boundingBox();
-    await page.locator('canvas').click({ position: { x: 0.93 * width, y: 171 } });
+    await page.locator('canvas').click({ position: { x: 0.93 * width, y: 220 } });
     await shows('.panel', /aten::add/);
     await shows('.kernels tr[aria-selected=true]', /add/);
     expect(await page.locator('.chosen .streaming').count()).toBe(1);
@@ -122,7 +122,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await open();
     for (const file of ['nsys-sqlite/rtx3060-2025.5-graph.sqlite.gz', 'ptxas/generated-13.0-multiarch.log']) {
       const { kernels } = warpsight('analyze', `${SAMPLES}/public/${file}`, '--json').json();
-      await drop(`${SAMPLES}/public/${file}`);
+      await choose('Open…', `${SAMPLES}/public/${file}`);
       await shows('h1', basename(file));
       await shows('#kernel-0', kernels[0].shortName.split('<')[0]);
       await shows(section('Kernels'), `of ${kernels.length}`);
@@ -156,7 +156,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await open('', written);
     await page.locator('#kernel-0').click();
     await shows('.panel', name);
-    await page.locator('canvas').hover({ position: { x: 300, y: 171 } });
+    await page.locator('canvas').hover({ position: { x: 300, y: 220 } });
     await drop(trace);
     await page.getByLabel('Step without the profiler').waitFor();
     await shows('#kernel-0', name);

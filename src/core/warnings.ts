@@ -14,6 +14,8 @@ export type Doubt =
   | 'card'
   /** No change was looked for, so a report without findings is no all-clear. */
   | 'advice'
+  /** It holds only the capture of graphs, and no run of them. */
+  | 'run'
   /** The two sides of a comparison do not hold the same part of their jobs. */
   | 'comparison';
 
@@ -35,7 +37,7 @@ const DOUBTS = {
 
   // A trace
   'no-gpu-events': ['advice'],
-  'only-capture': ['advice'],
+  'only-capture': ['advice', 'run'],
   'start-up': ['advice'],
   'step-too-long': ['advice'],
   'no-steps': ['steps'],

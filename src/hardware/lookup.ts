@@ -67,7 +67,8 @@ export interface IdentifiedDevice {
 
 const gibOf = ({ memoryBytes }: RecordedDevice): number => (memoryBytes ?? 0) / 2 ** 30;
 
-function contradiction(device: RecordedDevice, gpu: Gpu): string | null {
+/** Why the recorded device cannot be this card, or null. */
+export function contradiction(device: RecordedDevice, gpu: Gpu): string | null {
   const isAmd = gpu.vendor === 'amd';
   if (device.vendor && (device.vendor === 'amd') !== isAmd) return `is an ${isAmd ? 'NVIDIA' : 'AMD'} card`;
   const { computeCapability } = gpu.architecture;

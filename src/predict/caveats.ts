@@ -40,6 +40,10 @@ function missingTypes({ ops }: FixContext, from: Gpu, to: Gpu): string[] {
 
 function batchDoubt(growth: BatchGrowth, batch: number): string | false {
   const showing = growth.shareShowingBatch();
+  const { firstLayerBatch } = growth;
+  // A first layer may get all tokens at once, so a multiple of the batch is no cause for doubt.
+  if (firstLayerBatch && firstLayerBatch % batch !== 0)
+    return `The first layer's input begins with ${whole(firstLayerBatch)}, so check that ${whole(batch)} is the recorded batch.`;
   if (showing === null || showing >= 0.5) return false;
   const first = growth.firstLayerBatch ? ` The first layer's input begins with ${whole(growth.firstLayerBatch)}.` : '';
   return `Few tensors have a size that ${whole(batch)} divides, so check that it is the recorded batch.${first}`;

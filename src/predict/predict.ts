@@ -1,6 +1,6 @@
 // A recorded step on other cards or at other batch sizes: each kernel gets a new time, and the step is replayed.
 
-import { groupBy } from '../core/collections.ts';
+import { groupBy, unique } from '../core/collections.ts';
 import { percent } from '../core/format.ts';
 import { InputError, requireInteger } from '../core/input-error.ts';
 import { sum, sumBy } from '../core/numbers.ts';
@@ -117,8 +117,9 @@ export function predictSteps(
   const from = context.gpu;
   const recordedBatch = batches?.from ?? null;
   for (const size of batches ? [batches.from, ...batches.to] : []) requireInteger('a batch size', size, 1, 2 ** 31 - 1);
-  const wanted = (cards.length > 0 ? cards : [{ gpu: from }]).flatMap((offer) =>
-    (batches?.to ?? [null]).map((batch) => ({ offer, batch })),
+  const offers = new Map(cards.map((offer) => [`${offer.gpu.id} ${offer.gpu.name} ${offer.pricePerHour}`, offer]));
+  const wanted = (cards.length > 0 ? [...offers.values()] : [{ gpu: from }]).flatMap((offer) =>
+    unique<number | null>(batches?.to ?? [null]).map((batch) => ({ offer, batch })),
   );
   requireInteger('the number of cards times batch sizes', wanted.length, 1, MOST_PREDICTIONS);
   if (batches?.to.some((size) => size !== batches.from)) requireShapes(context, report);
@@ -160,6 +161,7 @@ export function predictSteps(
   const batch = growth && { recorded: recordedBatch!, growth };
   return {
     recorded: predict(cards.find(({ gpu }) => gpu.id === from.id) ?? { gpu: from }, recordedBatch),
+    profiledStepUs: report.steps.meanUs!,
     predicted,
     warnings: caveats({ context, report, moves, predicted, batch }),
   };

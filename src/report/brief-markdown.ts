@@ -1,12 +1,16 @@
 // The brief form in words: Markdown, which reads well in a terminal, a prompt and a pull request alike.
 import { counted, duration, listed, percent } from '../core/format.ts';
+import type { Predictions } from '../result/prediction.ts';
 import type { Finding, Kernel, Report } from '../result/report.ts';
 import { fitted, leftOutOf, type Portions, shortName, shortText } from './brief.ts';
 import { combinedText, nothingToChange, qualifications, savingText } from './findings-text.ts';
 import { kernelColumns } from './kernels-text.ts';
 import { bullets, document, escaped, fenced, markdownTable } from './markdown.ts';
+import { predictionColumns, predictionRows } from './prediction-text.ts';
 import { classesSentence, headline, stepParts } from './report-text.ts';
 import { type Column, ifKnown } from './terminal.ts';
+
+const PREDICTIONS_SHOWN = 8;
 
 function findingBlocks(finding: Finding, index: number, report: Report, withRecipe: boolean): string[] {
   const { title, evidence, sources, code } = finding;
@@ -48,5 +52,9 @@ function briefBlocks(report: Report, label: string, portions: Portions): (string
   ];
 }
 
-export const briefMarkdown = (report: Report, label: string): string =>
-  fitted((portions) => document(briefBlocks(report, label, portions)));
+export function briefMarkdown(report: Report, label: string, predictions?: Predictions): string {
+  const predicted =
+    predictions &&
+    markdownTable(predictionRows(predictions).slice(0, PREDICTIONS_SHOWN), predictionColumns(predictions));
+  return fitted((portions) => document([...briefBlocks(report, label, portions), predicted ?? null]));
+}

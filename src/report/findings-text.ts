@@ -98,7 +98,7 @@ export function nothingToChange(report: Report): string {
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
     return 'The counters show no fault. Each kernel has its limit and its next experiment.';
   if (serving?.settings.length)
-    return "No change could be priced from this trace. The settings that bear on the server's largest parts are below.";
+    return "No change could be priced from this trace. Some settings bear on the server's largest parts.";
   const idleShare = steps.mean ? steps.mean.idleUs / steps.mean.durationUs : 0;
   if (idleShare > 0.3)
     return `The GPU is idle for ${percent(idleShare)} of the time, for a cause that no known change removes.`;

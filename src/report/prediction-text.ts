@@ -20,6 +20,9 @@ const NOTABLE_RANGE = 0.05;
 const isAsRecorded = (row: StepPrediction, { recorded }: Predictions): boolean =>
   row.gpu === recorded.gpu && row.batch === recorded.batch;
 
+const wasSlowedByProfiler = ({ profiledStepUs, recorded }: Predictions): boolean =>
+  profiledStepUs > (1 + NOTABLE_RANGE) * recorded.stepUs;
+
 export const predictionRows = (predictions: Predictions): StepPrediction[] => [
   predictions.recorded,
   ...predictions.predicted.filter((row) => !isAsRecorded(row, predictions)),
@@ -55,7 +58,17 @@ export function predictionColumns(predictions: Predictions): Column<StepPredicti
     figureColumn('memory', ({ peakBytes }) => peakBytes, byteSize),
     { heading: 'fits', cell: ({ fits }) => fits },
     figureColumn(recorded.batch === null ? 'cost/M steps' : 'cost/M samples', costPerMillion, digits),
-    { heading: 'basis', cell: (row) => (row === recorded ? 'recorded' : row.isChecked ? 'checked' : 'unchecked') },
+    {
+      heading: 'basis',
+      cell: (row) =>
+        row === recorded
+          ? wasSlowedByProfiler(predictions)
+            ? 'unprofiled'
+            : 'recorded'
+          : row.isChecked
+            ? 'checked'
+            : 'unchecked',
+    },
   ];
   const rows = predictionRows(predictions);
   return columns.filter(({ cell }) => rows.some((row) => cell(row) !== null));
@@ -99,6 +112,8 @@ export function predictionSentences(predictions: Predictions): string[] {
       ifKnown(largestBatch, (batch) => `${whole(Number(batch.toPrecision(3)))} on the ${gpuName}`) ?? [],
   );
   const sentences = [
+    wasSlowedByProfiler(predictions) &&
+      `All steps are without the profiler, under which the recorded one took ${duration(predictions.profiledStepUs)}.`,
     ...choices(rows, recorded),
     rows.length === 2 && `The predicted step is spent on ${spentOnText(rows[1]!)}.`,
     largestBatches.length > 0 && `The largest batch that fits is about ${listed(largestBatches)}.`,

@@ -43,6 +43,8 @@ export interface StepPrediction {
 export interface Predictions {
   /** The step as it was recorded, on the same terms as the others. */
   readonly recorded: StepPrediction;
+  /** That step under the profiler. */
+  readonly profiledStepUs: number;
   readonly predicted: readonly StepPrediction[];
   readonly warnings: readonly Warning[];
 }

@@ -1,6 +1,7 @@
 // On the command line, `analyze` or `diff` says whether files are one run or two. On the page the files must tell.
 import { groupBy, unique } from '../core/collections.ts';
 import { attempt, InputError } from '../core/input-error.ts';
+import { castDoubtOn } from '../core/warnings.ts';
 import { JobMerger, rankInName } from '../job/job-merger.ts';
 import type { Report } from '../result/report.ts';
 import type { Analysis } from './analysis.ts';
@@ -16,6 +17,8 @@ export interface Group<File> {
 }
 
 export interface Arranged<File> extends Group<File> {
+  /** An eager run or a capture, which gives the ops inside the graphs. */
+  readonly shapesFrom: readonly File[];
   readonly analysis: Analysis;
 }
 
@@ -49,6 +52,17 @@ function belongTogether(first: Report, second: Report): boolean {
   return !(merged instanceof InputError) && merged.job !== null && !areUnrelated(merged);
 }
 
+const LEAST_MATCHED_GAIN = 0.1;
+const matchedShare = ({ graphs }: Report): number => graphs?.matchedShare ?? 0;
+const graphShare = ({ graphs }: Report): number => graphs?.shareOfKernelTime ?? 0;
+
+/** A trace of graphs lacks their ops, which an eager run of the same code or their capture holds. */
+const mayGiveShapes = (twin: Report, graphed: Report): boolean =>
+  twin.format === 'pytorch' &&
+  !twin.job &&
+  Boolean(graphed.graphs?.noShapesReason) &&
+  graphShare(twin) < graphShare(graphed) / 2;
+
 /**
  * One run, or two to compare. The order in which the files come does not matter. Of two runs, neither gets a log or
  * counters that could be the other's, since they would mislead there.
@@ -56,11 +70,12 @@ function belongTogether(first: Report, second: Report): boolean {
 export async function arrange<File extends SessionFile>(
   opened: Group<File>,
   seemsTrace: (file: File) => Promise<boolean>,
-  analyze: (group: Group<File>) => Promise<Analysis>,
+  analyze: (run: Omit<Arranged<File>, 'analysis'>) => Promise<Analysis>,
 ): Promise<Arranged<File>[]> {
-  const analyzed = async (group: Group<File>): Promise<Arranged<File>> => ({
+  const analyzed = async (group: Group<File>, shapesFrom: readonly File[] = []): Promise<Arranged<File>> => ({
     ...group,
-    analysis: await analyze(group),
+    shapesFrom,
+    analysis: await analyze({ ...group, shapesFrom }),
   });
   const files = opened.files.filter((file) => !isCapture(file));
   const traces: File[] = [];
@@ -79,7 +94,18 @@ export async function arrange<File extends SessionFile>(
     return [await analyzed(opened)];
   }
   const [first, second] = sides.map(({ analysis }) => analysis.report);
-  return !split.areNamed && belongTogether(first!, second!) ? [await analyzed(opened)] : sides;
+  if (split.areNamed) return sides;
+  for (const [graphed, twin] of [sides, sides.toReversed()]) {
+    const [lacking, giving] = [graphed!.analysis.report, twin!.analysis.report];
+    const isOnlyCapture = castDoubtOn(giving.warnings, 'run') && !castDoubtOn(lacking.warnings, 'run');
+    if (!isOnlyCapture && !mayGiveShapes(giving, lacking)) continue;
+    const own = { ...opened, files: opened.files.filter((file) => !twin!.files.includes(file)) };
+    const joined = await analyzed(own, twin!.files).catch(() => null);
+    // A capture is no run, so there is nothing to compare even where it matches little.
+    if (isOnlyCapture) return [joined ?? graphed!];
+    if (joined && matchedShare(joined.analysis.report) >= matchedShare(lacking) + LEAST_MATCHED_GAIN) return [joined];
+  }
+  return belongTogether(first!, second!) ? [await analyzed(opened)] : sides;
 }
 
 const liesBeside = (capture: SessionFile, file: SessionFile): boolean =>

@@ -16,7 +16,7 @@ import { Welcome } from './report/welcome.tsx';
 import { droppedFiles } from './state/dropped.ts';
 import { rescueFocus, usePlaceMemory } from './state/place.ts';
 import { linkTo, route, VIEWS, type View } from './state/route.ts';
-import { current, openFiles, sides } from './state/session.ts';
+import { current, dropFiles, openFiles, sides } from './state/session.ts';
 import { isDark, switchTheme } from './state/theme.ts';
 import { problem, progress, stopWork } from './state/work.ts';
 
@@ -66,7 +66,7 @@ function DropTarget(): VNode | null {
       event.preventDefault();
       isOver.value = event.type === 'dragover';
       if (event.type === 'drop')
-        droppedFiles(event.dataTransfer).then(openFiles, ({ message }: Error) => {
+        droppedFiles(event.dataTransfer).then(dropFiles, ({ message }: Error) => {
           problem.value = `What was dropped could not be opened: ${message}`;
         });
     };

@@ -43,11 +43,9 @@ export function Facts({ facts }: { facts: readonly Fact[] }): VNode {
   );
 }
 
-export function Figures({
-  figures,
-}: {
-  figures: readonly (readonly [label: string, value: string, detail?: string | null])[];
-}): VNode {
+export type Figure = readonly [label: string, value: string, detail?: string | null];
+
+export function Figures({ figures }: { figures: readonly Figure[] }): VNode {
   return (
     <dl class="figures">
       {figures.map(([label, value, detail]) => (
@@ -57,7 +55,7 @@ export function Figures({
           </dt>
           <dd>
             <b>{value}</b>
-            <small>{detail}</small>
+            <small>{detail && printable(detail)}</small>
           </dd>
         </div>
       ))}
@@ -132,7 +130,12 @@ export function Table<Row>({
               {columns.map((column) => {
                 const text = printable(column.cell(row) ?? '–');
                 return (
-                  <td key={column.heading} class={classOf(column)} title={column.elastic ? text : undefined}>
+                  <td
+                    key={column.heading}
+                    data-label={column.heading}
+                    class={classOf(column)}
+                    title={column.elastic ? text : undefined}
+                  >
                     {text}
                   </td>
                 );

@@ -1,6 +1,8 @@
 // What each field means, by its label in lower case.
 
 const TIMES = {
+  'model flops': "The time that the step's matrix arithmetic would take at the card's peak, over the step's time.",
+  "of the card's limit": "The kernels' floors over their time. Good kernels reach 70 to 90%.",
   time: 'How long it runs on the GPU. In a table, the sum over its launches in one step.',
   calls: 'Its launches in one step.',
   '#': 'Its rank by time, which `warpsight analyze --kernel` takes.',

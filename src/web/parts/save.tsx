@@ -10,17 +10,17 @@ function download(name: string, text: string): void {
   setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
 }
 
-export interface Saving {
+export interface Download {
   readonly label: string;
   readonly flag: string;
   readonly fileName: string;
   readonly text: () => string;
 }
 
-export const SaveButtons = ({ savings }: { savings: readonly Saving[] }): VNode => (
+export const SaveButtons = ({ downloads }: { downloads: readonly Download[] }): VNode => (
   <p class="tools save">
     <small>Save as</small>
-    {savings.map(({ label, flag, fileName, text }) => (
+    {downloads.map(({ label, flag, fileName, text }) => (
       <button type="button" key={label} data-flag={flag} onClick={() => download(fileName, text())}>
         {label}
       </button>

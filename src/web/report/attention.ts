@@ -1,4 +1,5 @@
-// Keeps the user's place while the panel opens and closes.
+// Moves the user about the report, and keeps their place while the panel opens and closes.
+import { signal } from '@preact/signals';
 import { clamp } from '../../core/numbers.ts';
 import { clearSelection, selectKernel } from '../state/selection.ts';
 
@@ -15,7 +16,7 @@ export function keepInView(topPx: number, heightPx: number): void {
   const panel = document.querySelector('.panel')?.getBoundingClientRect();
   // On a narrow screen the panel lies across the bottom.
   const bottomPx = panel?.left === 0 ? panel.top : innerHeight;
-  const barPx = document.querySelector('.top')!.getBoundingClientRect().bottom;
+  const barPx = document.querySelector('.section-links')!.getBoundingClientRect().bottom;
   scrollBy(0, topPx - clamp(topPx, barPx + heightPx, bottomPx - 2 * heightPx));
 }
 
@@ -25,4 +26,21 @@ export function closePanel(): void {
   if (document.activeElement?.closest('.panel'))
     document.querySelector<HTMLElement>('.kernels table')?.focus({ preventScroll: true });
   clearSelection();
+}
+
+/** Goes to the first of these that the report has, and takes the keyboard along. */
+export function goToSection(...names: string[]): void {
+  const section = names
+    .map((name) => document.querySelector<HTMLElement>(`[data-section="${name}"]:not(:empty)`))
+    .find(Boolean);
+  section?.scrollIntoView();
+  section?.focus({ preventScroll: true });
+}
+
+/** Counts the times that the timeline was asked for the selection's next launch. */
+export const launchRequests = signal(0);
+
+export function showInTimeline(): void {
+  launchRequests.value++;
+  goToSection('Timeline');
 }

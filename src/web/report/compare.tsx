@@ -12,7 +12,7 @@ import { headline } from '../../report/report-text.ts';
 import { diffCsv } from '../../report/spreadsheet.ts';
 import { Bars, Facts, Problem, Section, Sentences, Table, widthOf } from '../parts/blocks.tsx';
 import { Choice } from '../parts/controls.tsx';
-import { SaveButtons, type Saving } from '../parts/save.tsx';
+import { type Download, SaveButtons } from '../parts/save.tsx';
 import { show } from '../state/route.ts';
 import { diffOptions, orderedBy, type Side, showSide, sides, swapSides } from '../state/session.ts';
 import { stepBars } from './step.tsx';
@@ -24,7 +24,7 @@ const ORDERS = {
   opening: 'in the order of opening or of the alphabet; swap them if that is wrong',
 };
 
-const savingsOf = (diff: Diff): Saving[] => [
+const downloadsOf = (diff: Diff): Download[] => [
   { label: 'JSON', flag: '--json', fileName: 'diff.json', text: () => JSON.stringify(diff) },
   { label: 'Markdown', flag: '--markdown', fileName: 'diff.md', text: () => diffMarkdown(diff) },
   { label: 'CSV', flag: '--csv', fileName: 'diff.csv', text: () => diffCsv(diff) },
@@ -159,7 +159,7 @@ export function Compare(): VNode {
         </Section>
       )}
       {!isRefused && diff.ops.length > 0 && <Ops diff={diff} />}
-      {!isRefused && <SaveButtons savings={savingsOf(diff)} />}
+      {!isRefused && <SaveButtons downloads={downloadsOf(diff)} />}
     </main>
   );
 }

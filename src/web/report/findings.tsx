@@ -13,8 +13,9 @@ import type { Finding, Report, Savings } from '../../result/report.ts';
 import { shownStepSaving, shownStepUs } from '../../result/savings.ts';
 import { Section, widthOf } from '../parts/blocks.tsx';
 import { clearSelection, selectFinding, selection } from '../state/selection.ts';
+import { goToSection } from './attention.ts';
 
-const OPEN_AT_FIRST = 2;
+const OPEN_AT_FIRST = 3;
 const CONFIRMATION_MS = 1500;
 
 /** The whole track is a step; the bracket is the saving's range. */
@@ -60,6 +61,10 @@ export function Code({ lines }: { lines: readonly string[] }): VNode {
 
 function FindingItem({ finding, index, report }: { finding: Finding; index: number; report: Report }): VNode {
   const { kernel, finding: chosen } = selection.value;
+  function mark(): void {
+    selectFinding(index, finding.kernels);
+    goToSection('Timeline', 'Kernels');
+  }
   const touchesKernel = kernel !== null && finding.kernels.includes(kernel);
   return (
     <details class={`finding${chosen === index || touchesKernel ? ' marked' : ''}`} open={index < OPEN_AT_FIRST}>
@@ -79,11 +84,7 @@ function FindingItem({ finding, index, report }: { finding: Finding; index: numb
       <footer>
         <p class="note">Catch: {printable(finding.catch)}</p>
         {finding.kernels.length > 0 && (
-          <button
-            type="button"
-            aria-pressed={chosen === index}
-            onClick={() => (chosen === index ? clearSelection() : selectFinding(index, finding.kernels))}
-          >
+          <button type="button" aria-pressed={chosen === index} onClick={chosen === index ? clearSelection : mark}>
             Mark {counted(finding.kernels.length, 'kernel')}
           </button>
         )}
@@ -92,22 +93,31 @@ function FindingItem({ finding, index, report }: { finding: Finding; index: numb
   );
 }
 
-export function Findings({ report }: { report: Report }): VNode {
-  const { findings, combined, steps } = report;
+const barsNote = ({ hasTimeline }: Report): VNode => (
+  <small>A bar is {hasTimeline ? 'a step' : "the kernels' time"}; the bracket is the saving's range.</small>
+);
+
+export function FirstChange({ report }: { report: Report }): VNode {
+  const [first] = report.findings;
   return (
-    <Section
-      title="What to change"
-      aside={
-        findings.length > 0 && (
-          <small>
-            Each bar is {report.hasTimeline ? 'a step' : "the kernels' time"}; the bracket is the saving's range.
-          </small>
-        )
-      }
-    >
-      {findings.length === 0 && <p>{nothingToChange(report)}</p>}
-      {findings.map((finding, index) => (
-        <FindingItem key={finding.fix} finding={finding} index={index} report={report} />
+    <Section title="What to change" aside={first && barsNote(report)}>
+      {first ? <FindingItem finding={first} index={0} report={report} /> : <p>{nothingToChange(report)}</p>}
+      {first?.action && !report.serving && report.format === 'pytorch' && (
+        <p class="note">
+          To have it made and checked on your unedited script: <code>warpsight optimize -- python train.py</code>
+        </p>
+      )}
+    </Section>
+  );
+}
+
+export function MoreChanges({ report }: { report: Report }): VNode | null {
+  const { findings, combined, steps } = report;
+  if (findings.length < 2 && heldBackSentences(report).length === 0) return null;
+  return (
+    <Section title="More changes">
+      {findings.slice(1).map((finding, place) => (
+        <FindingItem key={finding.fix} finding={finding} index={place + 1} report={report} />
       ))}
       {combined && (
         <p class="combined">

@@ -11,7 +11,7 @@ import { OccupancyCurves, WarpSlots } from '../parts/occupancy.tsx';
 import { Waves } from '../parts/waves.tsx';
 import { linkTo } from '../state/route.ts';
 import type { Side } from '../state/session.ts';
-import { closePanel } from './attention.ts';
+import { closePanel, showInTimeline } from './attention.ts';
 
 const UNITS = { sm: 'SM', issue: 'issue', tensor: 'tensor', l1: 'L1', l2: 'L2', memory: 'device memory' } as const;
 
@@ -69,6 +69,11 @@ export function KernelPanel({ side, index }: { side: Side; index: number }): VNo
         </button>
       </header>
       <p class="tools">
+        {side.tracks && (
+          <button type="button" onClick={showInTimeline}>
+            Show in the timeline
+          </button>
+        )}
         {toLaunch && <a href={toLaunch}>Explore its launch</a>}
         {kernel.product && side.gpu?.vendor === 'nvidia' && (
           <a href={linkTo('gemm', { gpu: side.gpu.id, ...kernel.product })}>Explore its product</a>

@@ -87,7 +87,16 @@ export function MemorySection({ memory }: { memory: Memory }): VNode {
   return (
     <Section title={memoryTitle(memory)}>
       <div class="halves">
-        <OverStep memory={memory} />
+        <div>
+          <OverStep memory={memory} />
+          <p class="legend">
+            {memory.overStep.parts.map(({ name }) => (
+              <span key={name}>
+                <i class={`swatch ${PART_TONES[name]}`} /> {partLabel(name)}
+              </span>
+            ))}
+          </p>
+        </div>
         <div>
           <Bars bars={bars} />
           <Sentences items={memorySentences(memory)} />

@@ -1,8 +1,9 @@
 // The modules as a flame chart: each box is as wide as its time, and lies under the module that it is in.
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useMemo, useState } from 'preact/hooks';
 import { duration, percent, printable } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
+import { modulePaths } from '../../report/detail-text.ts';
 import {
   computeKernelUs,
   findingNumbers,
@@ -51,9 +52,13 @@ const tipLines = (report: Report, row: Module): (string | null)[] => [
 ];
 
 export function Modules({ report }: { report: Report }): VNode {
-  const [top, setTop] = useState<Module | null>(null);
+  // By its path, since a new setting makes the report and its rows anew.
+  const [topPath, setTopPath] = useState<string | null>(null);
+  const paths = useMemo(() => modulePaths(report).map((path, index) => `${index} ${path}`), [report]);
+  const top = report.modules[paths.indexOf(topPath ?? '')];
+  const setTop = (row: Module | null): void => setTopPath(row && paths[report.modules.indexOf(row)]!);
   const [showsAll, setShowsAll] = useState(false);
-  const rows = top && report.modules.includes(top) ? subtree(report.modules, top) : report.modules;
+  const rows = top ? subtree(report.modules, top) : report.modules;
   const boxes = boxesOf(rows);
   const shown = modulesToShow({ ...report, modules: rows }, showsAll ? MOST_ROWS : MODULES_SHOWN);
   const name = {

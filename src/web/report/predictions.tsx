@@ -1,6 +1,7 @@
 // The step on other cards and at other batch sizes, as `warpsight predict` gives it.
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { unique } from '../../core/collections.ts';
 import { duration, listed, printable, whole } from '../../core/format.ts';
 import { attempt, InputError } from '../../core/input-error.ts';
 import { largest } from '../../core/numbers.ts';
@@ -14,12 +15,11 @@ import {
   spentOnText,
 } from '../../report/prediction-text.ts';
 import type { Predictions, StepLimit, StepPrediction } from '../../result/prediction.ts';
-import type { Analysis } from '../../session/analysis.ts';
 import { byName } from '../../session/files.ts';
 import { Section, Sentences, Table, widthOf } from '../parts/blocks.tsx';
 import { Select } from '../parts/controls.tsx';
 import { Field } from '../parts/field.tsx';
-import { current, currentInputs, setOptions } from '../state/session.ts';
+import { canPredictFrom, currentInputs, type Side, setOptions } from '../state/session.ts';
 import { Setting } from './report-settings.tsx';
 
 const LIMITS = Object.keys(LIMIT_NAMES) as StepLimit[];
@@ -75,9 +75,17 @@ const cardsText = (cards: readonly Offer[]): string =>
 const batchesText = (batches?: Batches): string => (batches ? `${batches.from}:${batches.to.join(',')}` : '');
 
 /** A prediction reads the files again, so it is made only when asked for. */
-function PredictionForm({ asked }: { asked?: PredictionRequest }): VNode {
+function PredictionForm({ asked, recordedBatch }: { asked?: PredictionRequest; recordedBatch: number | null }): VNode {
   const [onText, setOnText] = useState(cardsText(asked?.cards ?? []));
   const [batchText, setBatchText] = useState(batchesText(asked?.batches));
+  // Where a prediction is cancelled or fails, the fields go back to what the table shows.
+  const submitted = useRef(asked);
+  useLayoutEffect(() => {
+    if (asked === submitted.current) return;
+    submitted.current = asked;
+    setOnText(cardsText(asked?.cards ?? []));
+    setBatchText(batchesText(asked?.batches));
+  }, [asked]);
   const cards = attempt(() =>
     onText.trim() ? parseOffers(onText).map((offer) => ({ ...offer, gpu: findGpu(offer.gpu) })) : [],
   );
@@ -85,7 +93,9 @@ function PredictionForm({ asked }: { asked?: PredictionRequest }): VNode {
   const isRefused = cards instanceof InputError || batches instanceof InputError;
   function onSubmit(event: Event): void {
     event.preventDefault();
-    if (!isRefused) setOptions({ predict: cards.length > 0 || batches ? { cards, batches } : undefined });
+    if (isRefused) return;
+    submitted.current = cards.length > 0 || batches ? { cards, batches } : undefined;
+    setOptions({ predict: submitted.current });
   }
   const options = listGpus()
     .sort((a, b) => byName(a.name, b.name))
@@ -97,7 +107,9 @@ function PredictionForm({ asked }: { asked?: PredictionRequest }): VNode {
           label="Cards"
           placeholder="such as h200=3.59, b200"
           text={onText}
-          takenAs={cards instanceof InputError ? cards : printable(listed(cards.map(({ gpu }) => gpu.name))) || null}
+          takenAs={
+            cards instanceof InputError ? cards : printable(listed(unique(cards.map(({ gpu }) => gpu.name)))) || null
+          }
           onInput={({ currentTarget }) => setOnText(currentTarget.value)}
         />
       </Setting>
@@ -110,7 +122,7 @@ function PredictionForm({ asked }: { asked?: PredictionRequest }): VNode {
       <Setting label="Recorded and new batch" flag="--batch">
         <Field
           label="Batch sizes"
-          placeholder="such as 32:64"
+          placeholder={recordedBatch ? `such as ${recordedBatch}:${2 * recordedBatch}` : 'recorded:new'}
           text={batchText}
           takenAs={
             batches instanceof InputError
@@ -130,13 +142,22 @@ function PredictionForm({ asked }: { asked?: PredictionRequest }): VNode {
 }
 
 /** A page that `warpsight predict` wrote has its predictions, but not the trace to make others from. */
-export function PredictionSection({ side: { report, tracks, predictions } }: { side: Analysis }): VNode | null {
-  const inputs = current.value?.isSaved ? null : currentInputs.value;
-  const canPredict = inputs !== null && tracks !== null && report.device.gpu !== null;
+export function PredictionSection({ side }: { side: Side }): VNode | null {
+  const { report, predictions } = side;
+  const inputs = currentInputs.value ?? side.inputs;
+  const canPredict = inputs !== null && canPredictFrom(side);
   if (!canPredict && !predictions) return null;
   return (
     <Section title="On another card or batch">
-      {canPredict && <PredictionForm key={current.value!.id} asked={inputs.options.predict} />}
+      {canPredict && (
+        <fieldset class="heading" disabled={inputs !== currentInputs.value}>
+          <PredictionForm
+            key={side.id}
+            asked={inputs.options.predict}
+            recordedBatch={report.memory?.firstLayerBatch ?? null}
+          />
+        </fieldset>
+      )}
       {predictions && <PredictionTable predictions={predictions} />}
     </Section>
   );

@@ -1,10 +1,18 @@
 // The files of the shown run, to add to and take from, and the choice between a before and an after.
 import type { VNode } from 'preact';
 import { groupBy } from '../../core/collections.ts';
-import { counted, printable } from '../../core/format.ts';
+import { counted, percent, printable } from '../../core/format.ts';
 import { partsOf } from '../../session/files.ts';
 import { FileButton } from '../parts/controls.tsx';
-import { closeSide, compareWith, editCurrent, type Side, showSide, sides } from '../state/session.ts';
+import {
+  closeSide,
+  compareWith,
+  compareWithShapesSource,
+  editCurrent,
+  type Side,
+  showSide,
+  sides,
+} from '../state/session.ts';
 import type { PageFile, RunInputs } from '../worker/messages.ts';
 
 /** More files than this are listed by their folders. */
@@ -35,6 +43,19 @@ export function FileList({ inputs }: { inputs: RunInputs }): VNode | null {
       <summary>{counted(files.length + shapesFrom.length, 'file')}</summary>
       <div class="tools">{all}</div>
     </details>
+  );
+}
+
+/** An eager run beside a run with graphs may also be meant as its before. */
+export function ShapesNote({ side, inputs: { shapesFrom } }: { side: Side; inputs: RunInputs }): VNode | null {
+  if (shapesFrom.length !== 1 || sides.value.length > 1) return null;
+  return (
+    <p class="note tools">
+      {printable(shapesFrom[0]!.path)} gives the ops for {percent(side.report.graphs?.matchedShare ?? 0)} of the time inside its graphs.
+      <button type="button" onClick={compareWithShapesSource}>
+        Compare the two instead
+      </button>
+    </p>
   );
 }
 

@@ -1,17 +1,29 @@
 // The options of `warpsight analyze`. Each field shows its flag, since the report's advice names flags.
 import type { ComponentChildren, VNode } from 'preact';
-import { useState } from 'preact/hooks';
+import { useRef, useState } from 'preact/hooks';
 import { unique } from '../../core/collections.ts';
 import { duration, printable } from '../../core/format.ts';
 import { attempt, InputError } from '../../core/input-error.ts';
 import { type Parser, parseTimeUs } from '../../core/values.ts';
-import { listGpus } from '../../hardware/lookup.ts';
+import type { Gpu } from '../../hardware/gpu.ts';
+import { contradiction, listGpus } from '../../hardware/lookup.ts';
+import type { Report } from '../../result/report.ts';
 import { byName } from '../../session/files.ts';
+import { Section } from '../parts/blocks.tsx';
 import { FileButton, Select } from '../parts/controls.tsx';
 import { Field } from '../parts/field.tsx';
 import { describedGpu } from '../state/gpu-file.ts';
-import { editCurrent, type Side, setOptions, setSharedOptions } from '../state/session.ts';
+import {
+  canPredictFrom,
+  currentInputs,
+  editCurrent,
+  type Side,
+  setOptions,
+  setSharedOptions,
+} from '../state/session.ts';
 import type { RunInputs } from '../worker/messages.ts';
+import { goToSection } from './attention.ts';
+import { FileList } from './report-files.tsx';
 
 export const Setting = ({
   label,
@@ -66,11 +78,21 @@ function TextSetting<Value>({ flag, value, parse, format, onChange, ...field }: 
   );
 }
 
-function CardSetting({ side: { report, inputs }, options }: { side: Side; options: RunInputs['options'] }): VNode {
-  const cards = [...(options.gpu ? [options.gpu] : []), ...listGpus().filter(({ id }) => id !== options.gpu?.id)];
+/** Offers only cards that the profile could be from. Any other card is a question for a prediction. */
+function CardSetting({ side, options }: { side: Side; options: RunInputs['options'] }): VNode {
+  const { report, inputs } = side;
+  // Once a card is chosen, the report describes that one.
+  const recorded = useRef<Report['device'] | null>(null);
+  if (!inputs?.options.gpu) recorded.current = report.device;
+  const fits = (gpu: Gpu): boolean =>
+    !recorded.current || !contradiction({ ...recorded.current, memoryBytes: null }, gpu);
+  const cards = [
+    ...(options.gpu ? [options.gpu] : []),
+    ...listGpus().filter((gpu) => gpu.id !== options.gpu?.id && fits(gpu)),
+  ];
   const isRecorded = inputs?.options.gpu !== undefined || report.device.gpu !== null;
   return (
-    <Setting label="Card" flag="--gpu">
+    <Setting label="Card that it was recorded on" flag="--gpu">
       <div class="tools">
         <Select
           label="Card"
@@ -85,12 +107,17 @@ function CardSetting({ side: { report, inputs }, options }: { side: Side; option
           label="From a file…"
           onFiles={([file]) => file && describedGpu(file).then((gpu) => gpu && setSharedOptions({ gpu }))}
         />
+        {canPredictFrom(side) && (
+          <button type="button" onClick={() => goToSection('Predict')}>
+            Try another card…
+          </button>
+        )}
       </div>
     </Setting>
   );
 }
 
-export function ReportSettings({ side, inputs }: { side: Side; inputs: RunInputs }): VNode {
+function ReportSettings({ side, inputs }: { side: Side; inputs: RunInputs }): VNode {
   const [{ report }, { options, shapesFrom }] = [side, inputs];
   const devices = unique([...report.kernels, ...report.transfers].map(({ device }) => device)).sort((a, b) => a - b);
   return (
@@ -139,5 +166,18 @@ export function ReportSettings({ side, inputs }: { side: Side; inputs: RunInputs
         </>
       )}
     </div>
+  );
+}
+
+export function SettingsSection({ side }: { side: Side }): VNode | null {
+  const inputs = currentInputs.value ?? side.inputs!;
+  if (side.isSaved && inputs.files.length === 1) return null;
+  return (
+    <Section title="Settings">
+      <fieldset class="heading" disabled={inputs !== currentInputs.value}>
+        {!side.isSaved && <ReportSettings key={side.id} {...{ side, inputs }} />}
+        <FileList inputs={inputs} />
+      </fieldset>
+    </Section>
   );
 }

@@ -1,26 +1,50 @@
 import type { VNode } from 'preact';
 import { printable } from '../../core/format.ts';
 import { briefMarkdown } from '../../report/brief-markdown.ts';
-import { reportMarkdown } from '../../report/markdown.ts';
+import { predictionMarkdown, reportMarkdown } from '../../report/markdown.ts';
 import { headline } from '../../report/report-text.ts';
-import { reportCsv } from '../../report/spreadsheet.ts';
-import { SaveButtons, type Saving } from '../parts/save.tsx';
+import { predictionCsv, reportCsv } from '../../report/spreadsheet.ts';
+import { type Download, SaveButtons } from '../parts/save.tsx';
 import { selection } from '../state/selection.ts';
 import { currentInputs, type Side } from '../state/session.ts';
 import { KernelPanel } from './kernel-panel.tsx';
-import { FileList, FileTools } from './report-files.tsx';
-import { ReportSettings } from './report-settings.tsx';
+import { FileTools, ShapesNote } from './report-files.tsx';
+import { SectionLinks } from './section-links.tsx';
 import { SECTIONS } from './sections.tsx';
 
 /** The search, order and zoom last as long as the same stretch of the same run is shown. */
 const placeKey = ({ id, report, tracks }: Side): string => [id, report.device.index, tracks?.durationUs].join();
 
-const savingsOf = ({ report, label }: Side): Saving[] => [
-  { label: 'JSON', flag: '--json', fileName: 'report.json', text: () => JSON.stringify(report) },
-  { label: 'Markdown', flag: '--markdown', fileName: 'report.md', text: () => reportMarkdown(report, label) },
-  { label: 'Brief', flag: '--brief', fileName: 'brief.md', text: () => briefMarkdown(report, label) },
-  { label: 'CSV', flag: '--csv', fileName: 'kernels.csv', text: () => reportCsv(report) },
-];
+function downloadsOf({ report, label, predictions }: Side): Download[] {
+  const markdown = (): string =>
+    reportMarkdown(report, label) + (predictions ? `\n${predictionMarkdown(predictions, label)}` : '');
+  const [json, brief] = [
+    () => JSON.stringify({ ...report, predictions }),
+    () => briefMarkdown(report, label, predictions),
+  ];
+  return [
+    { label: 'JSON', flag: '--json', fileName: 'report.json', text: json },
+    { label: 'Markdown', flag: '--markdown', fileName: 'report.md', text: markdown },
+    { label: 'Brief', flag: '--brief', fileName: 'brief.md', text: brief },
+    // A CSV holds one table.
+    {
+      label: predictions ? 'CSV of the kernels' : 'CSV',
+      flag: '--csv',
+      fileName: 'kernels.csv',
+      text: () => reportCsv(report),
+    },
+    ...(predictions
+      ? [
+          {
+            label: 'CSV of the prediction',
+            flag: '--csv',
+            fileName: 'prediction.csv',
+            text: () => predictionCsv(predictions),
+          },
+        ]
+      : []),
+  ];
+}
 
 function Selected({ side }: { side: Side }): VNode | null {
   const { kernel } = selection.value;
@@ -40,8 +64,7 @@ function Heading({ side }: { side: Side }): VNode {
           <FileTools {...{ side, inputs }} />
         </div>
       </header>
-      {inputs && !side.isSaved && <ReportSettings key={side.id} {...{ side, inputs }} />}
-      {inputs && <FileList inputs={inputs} />}
+      {inputs && <ShapesNote {...{ side, inputs }} />}
     </fieldset>
   );
 }
@@ -51,8 +74,15 @@ export function ReportView({ side, hidden }: { side: Side; hidden: boolean }): V
     <div class="report" hidden={hidden}>
       <main>
         <Heading side={side} />
-        <div key={placeKey(side)}>{SECTIONS.map((section) => section(side))}</div>
-        <SaveButtons savings={savingsOf(side)} />
+        <SectionLinks subject={side} />
+        <div key={placeKey(side)}>
+          {SECTIONS.map(([link, draw], index) => (
+            <div key={index} data-section={link} tabIndex={-1}>
+              {draw(side)}
+            </div>
+          ))}
+        </div>
+        <SaveButtons downloads={downloadsOf(side)} />
       </main>
       <Selected side={side} />
     </div>

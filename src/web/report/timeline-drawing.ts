@@ -9,7 +9,7 @@ import { LaneIndex } from './lane-index.ts';
 
 export const GUTTER_PX = 96;
 const AXIS_PX = 20;
-const LANE_PX: Readonly<Record<Lane['kind'], number>> = { steps: 16, efficiency: 36, idle: 16, stream: 22, host: 15 };
+const LANE_PX: Readonly<Record<Lane['kind'], number>> = { steps: 16, efficiency: 48, idle: 20, stream: 40, host: 19 };
 const LONGEST_LABEL = 200;
 
 export interface Stretch {

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { useMemo, useRef, useState } from 'preact/hooks';
+import { useEffect, useMemo, useRef, useState } from 'preact/hooks';
 import { counted, duration, percent, whole } from '../../core/format.ts';
 import { clamp } from '../../core/numbers.ts';
 import type { Tracks } from '../../diagnose/tables/tracks.ts';
@@ -10,7 +10,7 @@ import { Legend } from '../parts/legend.tsx';
 import { useCanvas } from '../parts/surface.ts';
 import { hideTip, showTip } from '../parts/tip.tsx';
 import { clearSelection, selection } from '../state/selection.ts';
-import { selectByPointer } from './attention.ts';
+import { launchRequests, selectByPointer } from './attention.ts';
 import type { LaneIndex } from './lane-index.ts';
 import { drawTimeline, GUTTER_PX, layOut, type Row, type Stretch } from './timeline-drawing.ts';
 
@@ -93,6 +93,9 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
     setView(shown);
     setVisited({ launches, view: shown, place: next });
   }
+
+  const firstRequest = useRef(launchRequests.value).current;
+  useEffect(() => void (launchRequests.value > firstRequest && toNextLaunch()), [launchRequests.value]);
 
   function spanAt(event: MouseEvent): { row: Row; span: number } | null {
     const row = rows.find(({ top, height }) => event.offsetY >= top && event.offsetY <= top + height);

@@ -8,24 +8,25 @@ import type { Analysis } from '../../session/analysis.ts';
 import { type DatedFile, inOrder, type OrderedBy } from '../../session/pair.ts';
 import type { PageFile, RunInputs, RunResult } from '../worker/messages.ts';
 import { embedded } from './embedded.ts';
-import { show } from './route.ts';
+import { route, show } from './route.ts';
 import { carrySelection, clearSelection } from './selection.ts';
 import { problem, stopWork, work } from './work.ts';
 
-export interface Run {
+export interface OpenRun {
   /** Stays the same through edits. */
   readonly id: number;
   /** Null for a result that was written into the page. */
   readonly inputs: RunInputs | null;
   readonly isSaved: boolean;
+  readonly dated: readonly DatedFile[];
   /** Null until it has been made from these inputs. */
   readonly analysis: Analysis | null;
 }
 
-export type Side = Analysis & Omit<Run, 'analysis'>;
+export type Side = Analysis & Omit<OpenRun, 'analysis'>;
 
-const applied = signal<readonly Run[]>([]);
-const pending = signal<readonly Run[] | null>(null);
+const applied = signal<readonly OpenRun[]>([]);
+const pending = signal<readonly OpenRun[] | null>(null);
 const wanted = computed(() => pending.value ?? applied.value);
 const shownId = signal(0);
 let runsMade = 0;
@@ -40,20 +41,22 @@ export const orderedBy = signal<OrderedBy | null>(null);
 export const diffOptions = signal<DiffOptions>({});
 
 const inputsOf = (files: readonly PageFile[]): RunInputs => ({ files, leftOut: [], shapesFrom: [], options: {} });
-const finished = (run: Run, { analysis, isSaved, ...group }: RunResult): Run => ({
+const finished = (run: OpenRun, { analysis, isSaved, dated, ...group }: RunResult): OpenRun => ({
   id: run.id,
   inputs: { ...run.inputs!, ...group },
   isSaved,
+  dated,
   analysis,
 });
-const newRun = (inputs: RunInputs | null, analysis: Analysis | null = null): Run => ({
+const newRun = (inputs: RunInputs | null, analysis: Analysis | null = null): OpenRun => ({
   id: ++runsMade,
   inputs,
   isSaved: inputs === null,
+  dated: analysis ? [{ path: analysis.label }] : [],
   analysis,
 });
 
-function apply(runs: readonly Run[]): void {
+function apply(runs: readonly OpenRun[]): void {
   const before = current.value;
   batch(() => {
     applied.value = runs;
@@ -65,7 +68,10 @@ function apply(runs: readonly Run[]): void {
 }
 
 /** `makeRuns` gives null where the work failed or was stopped. */
-async function attemptChange(runs: readonly Run[], makeRuns: () => Promise<readonly Run[] | null>): Promise<void> {
+async function attemptChange(
+  runs: readonly OpenRun[],
+  makeRuns: () => Promise<readonly OpenRun[] | null>,
+): Promise<void> {
   const sideCount = applied.value.length;
   pending.value = runs;
   const made = await makeRuns();
@@ -78,28 +84,51 @@ async function attemptChange(runs: readonly Run[], makeRuns: () => Promise<reado
   if (isNew || made.length !== sideCount) show(made.length > 1 ? 'compare' : 'report');
 }
 
-function want(runs: readonly Run[]): Promise<void> {
+function want(runs: readonly OpenRun[], arrange = (made: readonly OpenRun[]) => made): Promise<void> {
   const stale = runs.filter(({ analysis }) => analysis === null);
   if (stale.length === 0) stopWork();
   return attemptChange(runs, async () => {
     const results = stale.length > 0 ? await work({ runs: stale.map(({ inputs }) => inputs!) }) : [];
-    return results && runs.map((run) => (run.analysis ? run : finished(run, results[stale.indexOf(run)]!)));
+    return results && arrange(runs.map((run) => (run.analysis ? run : finished(run, results[stale.indexOf(run)]!))));
   });
 }
 
-function ordered(runs: readonly Run[]): readonly Run[] {
+function ordered(runs: readonly OpenRun[]): readonly OpenRun[] {
   if (runs.length < 2) return runs;
-  const filesOf = ({ inputs, analysis }: Run): readonly DatedFile[] => inputs?.files ?? [{ path: analysis!.label }];
-  const order = inOrder([runs[0]!, runs[1]!], filesOf);
+  const order = inOrder([runs[0]!, runs[1]!], ({ dated }) => dated);
   orderedBy.value = order.orderedBy;
   return order.pair;
 }
+
+const openedRuns = (results: readonly RunResult[]): readonly OpenRun[] =>
+  ordered(results.map((result) => finished(newRun(inputsOf(result.files)), result)));
 
 export async function openFiles(opened: readonly PageFile[]): Promise<void> {
   if (opened.length === 0) return;
   await attemptChange([], async () => {
     const results = await work({ opened });
-    return results && ordered(results.map((result) => finished(newRun(inputsOf(result.files)), result)));
+    return results && openedRuns(results);
+  });
+}
+
+const EVIDENCE_FORMATS: readonly string[] = ['compiler-log', 'nsight-compute'];
+
+/** A compiler log or counters that are dropped on a report join it. Other files take its place. */
+export async function dropFiles(opened: readonly PageFile[]): Promise<void> {
+  const [shown, inputs, others] = [current.value, currentInputs.value, applied.value];
+  if (!shown || route.value.view !== 'report') return openFiles(opened);
+  await attemptChange([], async () => {
+    const results = await work({ opened });
+    if (!results) return null;
+    const { format } = results[0]!.analysis.report;
+    const isEvidence = results.length === 1 && EVIDENCE_FORMATS.includes(format) && format !== shown.report.format;
+    if (!isEvidence) return openedRuns(results);
+    if (!inputs || shown.isSaved || shown.report.job) {
+      problem.value = 'A log or counters join only one trace that was opened here. To see them alone, use Open.';
+      return null;
+    }
+    const joined = await work({ runs: [{ ...inputs, files: [...inputs.files, ...opened] }] });
+    return joined && others.map((run) => (run.id === shown.id ? finished({ ...run, inputs }, joined[0]!) : run));
   });
 }
 
@@ -110,14 +139,20 @@ export async function compareWith(files: readonly PageFile[]): Promise<void> {
   const own = wanted.value.find(({ id }) => id === shownId.value);
   if (!own || files.length === 0) return;
   const { gpu, stepName } = own.inputs?.options ?? {};
-  await want(ordered([own, newRun({ ...inputsOf(files), options: { gpu, stepName } })]));
+  await want([own, newRun({ ...inputsOf(files), options: { gpu, stepName } })], ordered);
 }
 
-const edited = (run: Run, changes: Partial<RunInputs>): Run => ({
+const edited = (run: OpenRun, changes: Partial<RunInputs>): OpenRun => ({
   ...run,
   inputs: { ...run.inputs!, ...changes },
   analysis: null,
 });
+
+/** Both keep the shapes, so that their ops can be matched. */
+export const compareWithShapesSource = (): Promise<void> => compareWith(currentInputs.value!.shapesFrom);
+
+export const canPredictFrom = ({ isSaved, tracks, report }: Side): boolean =>
+  !isSaved && tracks !== null && report.device.gpu !== null;
 
 export const editCurrent = (changes: Partial<RunInputs>): Promise<void> =>
   want(wanted.value.map((run) => (run.id === shownId.value ? edited(run, changes) : run)));

@@ -5,6 +5,7 @@ import { type Analysis, analyzeRun } from '../../session/analysis.ts';
 import { arrange } from '../../session/arrange.ts';
 import { byPath, labelOf, partsOf } from '../../session/files.ts';
 import { type RankReader, type RankSettings, rankReader } from '../../session/ranks.ts';
+import { isCapture } from '../../session/shapes.ts';
 import type { PageFile, Reply, Request, RunInputs, RunResult } from './messages.ts';
 import { readPageFile, seemsSavedReport, seemsTrace, unpacked } from './page-files.ts';
 
@@ -32,21 +33,25 @@ function analyze(run: RunInputs): Promise<Analysis> {
   return analyzeRun({ ...run, label }, { read: readPageFile, seemsTrace, rankReaders, onShare, keepsTracks: true });
 }
 
-async function areSaved(files: readonly PageFile[]): Promise<boolean> {
-  for (const file of files) if (await seemsTrace(file)) return seemsSavedReport(file);
-  return false;
+async function kindOf(files: readonly PageFile[]): Promise<Pick<RunResult, 'isSaved' | 'dated'>> {
+  const traces: PageFile[] = [];
+  for (const file of files) if (!isCapture(file) && (await seemsTrace(file))) traces.push(file);
+  return {
+    isSaved: traces.length > 0 && (await seemsSavedReport(traces[0]!)),
+    dated: traces.length > 0 ? traces : files,
+  };
 }
 
 async function resultOf(run: RunInputs): Promise<RunResult> {
   const [{ files, leftOut: lost }, lending] = [await unpacked(run.files), await unpacked(run.shapesFrom)];
-  const [leftOut, isSaved] = [[...run.leftOut, ...lost], await areSaved(files)];
+  const [leftOut, kind] = [[...run.leftOut, ...lost], await kindOf(files)];
   const analysis = await analyze({
     files,
     leftOut: [...leftOut, ...lending.leftOut],
     shapesFrom: lending.files,
-    options: isSaved ? {} : run.options,
+    options: kind.isSaved ? {} : run.options,
   });
-  return { files, leftOut, analysis, isSaved };
+  return { files, leftOut, shapesFrom: run.shapesFrom, analysis, ...kind };
 }
 
 async function answer(request: Request): Promise<void> {
@@ -55,9 +60,11 @@ async function answer(request: Request): Promise<void> {
   if ('runs' in request) for (const run of request.runs) results.push(await resultOf(run));
   else {
     const opened = await unpacked(request.opened.toSorted(byPath));
-    for (const side of await arrange(opened, seemsTrace, (group) => analyze({ ...group, shapesFrom: [], options: {} })))
-      results.push({ ...side, isSaved: await areSaved(side.files) });
-    const unplaced = opened.files.filter((file) => !results.some(({ files }) => files.includes(file)));
+    for (const side of await arrange(opened, seemsTrace, (run) => analyze({ ...run, options: {} })))
+      results.push({ ...side, ...(await kindOf(side.files)) });
+    const unplaced = opened.files.filter(
+      (file) => !results.some(({ files, shapesFrom }) => files.includes(file) || shapesFrom.includes(file)),
+    );
     if (unplaced.length > 0)
       notice = `Left out ${labelOf(unplaced.map(({ path }) => path))}, which could be of either run. Open a run's report, and add it there.`;
   }

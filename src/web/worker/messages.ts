@@ -1,5 +1,5 @@
-import type { Analysis, RunOptions } from '../../session/analysis.ts';
-import type { Group } from '../../session/arrange.ts';
+import type { RunOptions } from '../../session/analysis.ts';
+import type { Arranged, Group } from '../../session/arrange.ts';
 import type { DatedFile } from '../../session/pair.ts';
 
 export interface PageFile extends DatedFile {
@@ -15,8 +15,9 @@ export interface RunInputs extends Group<PageFile> {
 /** Files that were opened together, and may be one run or two; or runs whose files are known. */
 export type Request = { readonly opened: readonly PageFile[] } | { readonly runs: readonly RunInputs[] };
 
-export interface RunResult extends Group<PageFile> {
-  readonly analysis: Analysis;
+export interface RunResult extends Arranged<PageFile> {
+  /** The files that say when the run was: its traces, since a log or counters may be from any time. */
+  readonly dated: readonly DatedFile[];
   /** A saved report is shown as it stands, and takes no settings. */
   readonly isSaved: boolean;
 }

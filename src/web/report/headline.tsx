@@ -1,0 +1,63 @@
+// The few figures that the report opens with. Each is the first line of a section below.
+import type { VNode } from 'preact';
+import { byteSize, counted, digits, duration, percent, printable } from '../../core/format.ts';
+import { rangeText } from '../../report/findings-text.ts';
+import { loopSentences } from '../../report/loop-text.ts';
+import { doubtsOn, stepLimit } from '../../report/step-limit.ts';
+import type { Finding, Report, Savings } from '../../result/report.ts';
+import { shownStepSaving, shownStepUs } from '../../result/savings.ts';
+import { type Figure, Figures } from '../parts/blocks.tsx';
+
+function stepFigure({ steps, hasTimeline, kernels }: Report): Figure {
+  const { meanUs, count, unprofiledUs, likelyUnprofiledUs } = steps;
+  if (!hasTimeline) return ['In kernels', duration(meanUs!), counted(kernels.length, 'kernel')];
+  const unprofiled = unprofiledUs ?? likelyUnprofiledUs;
+  if (unprofiled === null) return ['A step', duration(meanUs!), count > 1 ? `the mean of ${count}` : null];
+  const value = `${unprofiledUs === null ? '≈ ' : ''}${duration(unprofiled)}`;
+  return ['A step', value, `without the profiler; ${duration(meanUs!)} with it`];
+}
+
+function savingFigure(label: string, savings: Savings & Partial<Finding>, { steps }: Report): Figure[] {
+  const saving = shownStepSaving(savings) ?? savings.gpuSavingUs;
+  if (!saving) return [];
+  const share = percent(Math.max(0, saving.expected) / shownStepUs(savings, steps)!);
+  if (savings.perSample) return [[label, share, 'of the time for each token or sample']];
+  return [[label, share, rangeText(saving, shownStepSaving(savings) ? '' : ' of GPU time')]];
+}
+
+function figuresOf(report: Report): Figure[] {
+  const { steps, findings, combined, floors } = report;
+  const { modelFlopsUtilization: utilization, tflopPerSecond, peakAllocatedBytes } = steps;
+  const limit = stepLimit(report);
+  const figures: (Figure | false | null)[] = [
+    stepFigure(report),
+    limit && ['What limits it', limit.name, limit.sentence],
+    ...(findings[0] ? savingFigure('The first change saves', findings[0], report) : []),
+    ...(combined && !findings[0]?.perSample ? savingFigure('All changes save', combined, report) : []),
+    findings.length === 0 &&
+      floors.shareOfTime !== null && [
+        "Of the card's limit",
+        percent(floors.shareOfTime),
+        'the kernels, for their work',
+      ],
+    utilization !== null && ['Model FLOPs', percent(utilization), `of the peak: ${digits(tflopPerSecond!)} TFLOP/s`],
+    peakAllocatedBytes !== null && ['Peak memory', byteSize(peakAllocatedBytes)],
+  ];
+  return figures.filter((figure) => figure !== null && figure !== false);
+}
+
+export function Headline({ report }: { report: Report }): VNode {
+  return (
+    <div class="headline">
+      <Figures figures={figuresOf(report)} />
+      {loopSentences(report.steps).length > 0 && <p class="note">{loopSentences(report.steps).join(' ')}</p>}
+      {doubtsOn(report.warnings)
+        .slice(0, 2)
+        .map(({ message }) => (
+          <p key={message} class="doubt">
+            {printable(message)}
+          </p>
+        ))}
+    </div>
+  );
+}
