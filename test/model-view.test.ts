@@ -1,10 +1,9 @@
 // A GraphSAGE step that was recorded on an H100 with stacks and allocations, against what was measured beside it.
-import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { analyzeFile } from '../src/index.ts';
 import { peakBytesAt } from '../src/result/memory.ts';
-import { hasBrowser, scratch, warpsight } from './support/environment.ts';
-import { click, open, page, section, shows, useChromium } from './support/page.ts';
+import { hasBrowser, warpsight } from './support/environment.ts';
+import { click, drop, open, page, section, shows, useChromium } from './support/page.ts';
 
 const TRACE = 'examples/graphsage-memory.json.gz';
 
@@ -28,9 +27,8 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
   useChromium();
 
   test('the flame chart zooms, and the chart of memory has its parts', async () => {
-    const file = join(scratch, 'model.html');
-    warpsight('analyze', TRACE, '--html', file);
-    await open('', file);
+    await open();
+    await drop(TRACE);
     await shows('.flame button', 'Sage\nLinear ×3');
     await page.locator('.flame button').last().click();
     await shows('.flame button', /^Linear ×3$/);

@@ -51,7 +51,8 @@ export function ShapesNote({ side, inputs: { shapesFrom } }: { side: Side; input
   if (shapesFrom.length !== 1 || sides.value.length > 1) return null;
   return (
     <p class="note tools">
-      {printable(shapesFrom[0]!.path)} gives the ops for {percent(side.report.graphs?.matchedShare ?? 0)} of the time inside its graphs.
+      {printable(shapesFrom[0]!.path)} gives the ops for {percent(side.report.graphs?.matchedShare ?? 0)} of the time
+      inside its graphs.
       <button type="button" onClick={compareWithShapesSource}>
         Compare the two instead
       </button>
