@@ -14,7 +14,7 @@ const LAYERS: readonly (readonly string[])[] = [
   ['diagnose/attribution'],
   ['diagnose/counters'],
   ['diagnose/replay'],
-  ['diagnose/memory', 'diagnose/path'],
+  ['diagnose/memory', 'diagnose/path', 'diagnose/skeleton'],
   ['diagnose/advice'],
   ['diagnose/tables'],
   ['diagnose'],

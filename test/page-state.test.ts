@@ -216,6 +216,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
       '--save',
       '--fail-on',
       '--jobs',
+      '--rank',
       '--html',
     ];
     expect(flags.filter((flag) => !offered.includes(flag)).sort()).toEqual(needless.sort());

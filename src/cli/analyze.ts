@@ -34,6 +34,7 @@ export const analyzeCommand = new Command('analyze')
   )
   .addOption(gpuOption())
   .option('--device <index>', 'which GPU of the profile to diagnose (default: the busiest)', wholeNumber)
+  .option('--rank <number>', 'diagnose one rank of a job alone', wholeNumber)
   .option('--step-time <time>', 'a step without the profiler, such as 190ms, to correct the savings', timeUs)
   .option('--step-name <start>', 'how the names of the ranges that mark steps begin')
   .addOption(shapesFromOption())
@@ -57,6 +58,8 @@ export const analyzeCommand = new Command('analyze')
       {
         gpu,
         device: options.device,
+        rank: options.rank,
+        opensRanks: options.html !== undefined,
         stepTimeUs: options.stepTime,
         stepName: options.stepName,
         shapesFrom: options.shapesFrom,

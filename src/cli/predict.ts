@@ -12,7 +12,7 @@ import { readProfiles, shapesFromOption } from './reading.ts';
 
 export const predictCommand = new Command('predict')
   .description('say what a recorded step takes on another card or at another batch size, and whether it fits')
-  .argument('<trace>', 'one trace; - is standard input')
+  .argument('<traces...>', "a trace, or the traces or the folder of a job's ranks; - is standard input")
   .option(
     '--on <cards>',
     'cards from `warpsight gpus` or JSON files, each with its price for an hour if you like: h200=3.59,b200',
@@ -36,13 +36,13 @@ export const predictCommand = new Command('predict')
   .addOption(markdownOption())
   .addOption(csvOption())
   .addOption(jsonOption())
-  .action(async (path, options) => {
+  .action(async (paths, options) => {
     const { on = [], batch: batches, device, stepName, shapesFrom } = options;
     if (on.length === 0 && !batches) throw new InputError('say what to predict: --on GPU, --batch FROM:TO, or both');
     const gpu = options.gpu === undefined ? undefined : await loadGpu(options.gpu);
     const cards = await Promise.all(on.map(async (offer) => ({ ...offer, gpu: await loadGpu(offer.gpu) })));
     const { files, ...analysis } = await readProfiles(
-      [path],
+      paths,
       { gpu, device, stepTimeUs: options.stepTime, stepName, shapesFrom, predict: { cards, batches } },
       options,
     );

@@ -74,6 +74,8 @@ const DOUBTS = {
   'summary-only': [],
 
   // Ranks
+  'calls-unmatched': [],
+  'host-ranks': [],
   'no-ranks': [],
   'not-one-job': [],
   'ranks-missing': [],
@@ -92,6 +94,7 @@ const DOUBTS = {
   'batch-not-seen': [],
   'communication-kept': [],
   'host-estimated': [],
+  'job-predicted': [],
   'memory-not-recorded': [],
   'missing-type': [],
   'mostly-scaled': [],

@@ -13,13 +13,14 @@ import { Replay } from './replay/replay.ts';
 import { sampleSteps } from './replay/sample.ts';
 import { estimateUnprofiled, fitUnprofiled } from './replay/unprofiled.ts';
 import { buildWorkload } from './replay/workload.ts';
+import { gpuSkeleton, skeletonStepCount } from './skeleton/rank-skeleton.ts';
 import { triesAlgorithms } from './steps/start-up.ts';
 import type { Timeline } from './steps/timeline.ts';
 import type { Trace } from './steps/trace.ts';
 import { type ProductRow, productTable, tuningNote } from './tables/product-table.ts';
 import { replayWarnings } from './tables/warnings.ts';
 
-export interface Attributed extends Pick<FixContext, 'evidence'> {
+export interface Attributed extends Pick<FixContext, 'evidence' | 'communication'> {
   readonly trace: Trace;
   readonly timeline: Timeline;
   readonly groups: KernelGroups;
@@ -32,12 +33,14 @@ export interface Replayed {
   readonly advice: Advice;
   readonly likelyUnprofiledUs: number | null;
   readonly products: ProductRow[];
+  readonly skeleton: Report['skeleton'];
   readonly critical: typeof NOT_REPLAYED;
   readonly caveats: readonly Warning[];
 }
 
 export const withoutReplay = (...caveats: Warning[]): Replayed => ({
-  advice: { findings: [], heldBack: [], combined: null, savingShares: new Map() },
+  advice: { findings: [], heldBack: [], combined: null, savingShares: new Map(), variants: [] },
+  skeleton: null,
   likelyUnprofiledUs: null,
   products: [],
   critical: NOT_REPLAYED,
@@ -59,10 +62,11 @@ const STALLED: Warning = {
 };
 
 export function replayAndAdvise(
-  { trace, timeline, groups, classOf, steps, evidence, device: { gpu, sms } }: Attributed,
+  { trace, timeline, groups, classOf, steps, evidence, communication, device: { gpu, sms } }: Attributed,
   onReplay?: (context: FixContext) => void,
 ): Replayed {
-  const sample = sampleSteps(timeline);
+  const skeletonSteps = skeletonStepCount(trace, timeline, communication);
+  const sample = sampleSteps(timeline, skeletonSteps);
   if (sumBy(sample, ({ events }) => events) > MOST_REPLAYED_EVENTS) return withoutReplay(TOO_LONG);
   const isCold = timeline.startUp?.isAll ?? false;
   if (!steps.meanUs || (isCold && triesAlgorithms(trace))) return withoutReplay();
@@ -73,11 +77,23 @@ export function replayAndAdvise(
   const isStalled = (steps.stalledUs ?? 0) > MOST_STALLED_SHARE * steps.meanUs;
   const isUnexplained = isStalled || isCold || timeline.lost.inEveryStep;
   const estimate = unprofiled || isUnexplained ? null : estimateUnprofiled(replay, trace);
-  const context = { ...workload, gpu, computeCapability, evidence, replay, unprofiled, estimate };
+  const context = {
+    ...workload,
+    gpu,
+    computeCapability,
+    evidence,
+    replay,
+    unprofiled,
+    estimate,
+    communication,
+    skeletonSteps,
+  };
   if (!isCold) onReplay?.(context);
   const products = productTable(workload);
+  const advice = isUnexplained ? adviseOnKernels(context, isCold) : advise(context, steps.unprofiledUs);
   return {
-    advice: isUnexplained ? adviseOnKernels(context, isCold) : advise(context, steps.unprofiledUs),
+    advice,
+    skeleton: isUnexplained ? null : gpuSkeleton(context, advice.variants),
     likelyUnprofiledUs: estimate?.stepUs ?? null,
     products,
     critical: isCold ? NOT_REPLAYED : stepPath(context, timeline, steps.stalledUs),

@@ -14,6 +14,7 @@ import type { JoinTarget } from './counters/join.ts';
 import { pathOfSteps } from './path/path-of-steps.ts';
 import { unprofiledStepTime } from './replay/step-time.ts';
 import { replayAndAdvise, withoutReplay } from './replayed-stages.ts';
+import { hostRank } from './skeleton/rank-skeleton.ts';
 import { withAlignedClocks } from './steps/clocks.ts';
 import { buildTimeline } from './steps/timeline.ts';
 import { collectiveTable } from './tables/collectives.ts';
@@ -62,9 +63,14 @@ export function diagnoseTimeline(
   );
 
   const isCapture = isOnlyCapture(trace);
-  const { advice, likelyUnprofiledUs, products, critical, caveats } = isCapture
+  const communication = communicationCalls(trace);
+  const onHost = timeline.rows.length === 0 ? hostRank(trace, communication, options.stepName) : null;
+  const { advice, likelyUnprofiledUs, products, skeleton, critical, caveats } = isCapture
     ? withoutReplay(ONLY_CAPTURE)
-    : replayAndAdvise({ trace, timeline, groups, classOf, steps, evidence, device: deviceAt(main) }, options.onReplay);
+    : replayAndAdvise(
+        { trace, timeline, groups, classOf, steps, evidence, communication, device: deviceAt(main) },
+        options.onReplay,
+      );
 
   const kernels = groups.all
     .toSorted((a, b) => a.rank - b.rank)
@@ -100,7 +106,8 @@ export function diagnoseTimeline(
     ...model,
     products,
     transfers: transferTable(trace, timeline),
-    collectives: collectiveTable(trace, timeline, communicationCalls(trace)),
+    collectives: collectiveTable(trace, { ...timeline, steps: onHost?.steps ?? timeline.steps }, communication),
+    skeleton: onHost?.skeleton ?? skeleton,
     warnings: [
       ...unusedShapesWarnings(graphs, options.shapesFrom),
       ...(isCapture

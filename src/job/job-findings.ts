@@ -1,162 +1,232 @@
-// What a change wins for the whole job. The slowest rank sets the step, so a saving ends where another becomes the slowest.
+// The job's findings: the ranks' own, each priced on all ranks together, and those for transfers, waiting and a bubble.
 import { maxBy } from '../core/collections.ts';
 import { ranksText } from '../core/format.ts';
-import { largest, mean } from '../core/numbers.ts';
-import { overlapCommunication } from '../diagnose/advice/fixes/overlap-communication.ts';
-import type { Finding, Range, Report, Savings, Straggler } from '../result/report.ts';
-import { mappedRange, rangeOf, rankingUs } from '../result/savings.ts';
-import type { Lateness } from './lateness.ts';
+import { largest, mean, sumBy } from '../core/numbers.ts';
+import { OVERLAP_SPREAD, overlapCommunication } from '../diagnose/advice/fixes/overlap-communication.ts';
+import type { Finding, Job, Range, Report } from '../result/report.ts';
+import { mappedRange, rangeOf, rankingUs, shownStepSaving } from '../result/savings.ts';
+import { bubbleWords, STRAGGLER_FIX, transferEvidence, unevenWords, type Words } from './job-advice.ts';
+import type { JobChange, JobModel } from './job-model.ts';
+import { JobPricing, type Offer } from './job-pricing.ts';
+import { LATE_SHARE, type Lateness } from './lateness.ts';
+import { Levelling } from './levelling.ts';
+import { TOGETHER } from './rank-model.ts';
 import type { RankSummary } from './rank-summary.ts';
-import { STRAGGLER_FIX, stragglerFinding } from './straggler.ts';
+import { stragglerWords } from './straggler.ts';
+
+export interface Worded {
+  readonly rank: number;
+  readonly finding: Finding;
+}
+
+export interface JobFacts extends Pick<Job, 'straggler' | 'parts' | 'pipeline'> {
+  readonly ranks: readonly RankSummary[];
+  readonly lateness: Lateness;
+  readonly steps: Report['steps'];
+  /** Of the ranks' matched calls, where there are any. */
+  readonly matched: JobModel | null;
+  /** What changes are priced on: the same, unless its steps are unlike the mean one. */
+  readonly model: JobModel;
+}
 
 const WORTHWHILE_SHARE = 0.01;
 const OVERLAP_SHARE = 0.2;
+/** Twice the micro-batches, or two stages on each rank, halve a bubble. */
+const BUBBLE_WON = 0.5;
 
-const eachSaving = (range: (field: keyof Savings) => Range | null): Savings => ({
-  gpuSavingUs: range('gpuSavingUs'),
-  stepSavingUs: range('stepSavingUs'),
-  unprofiledStepSavingUs: range('unprofiledStepSavingUs'),
-  likelyUnprofiledSavingUs: null,
-});
+/** Both ends are those of the saving that is shown. */
+const SPREADS = {
+  straggler: { down: 0.15, up: 0.1 },
+  // Work that is shared out instead of removed slows the other ranks, which can take back half.
+  sharedWork: { down: 0.5, up: 0.1 },
+  // Some unevenness is chance, and stays.
+  uneven: { down: 0.75, up: 0.1 },
+  bubble: { down: 0.6, up: 0.1 },
+};
 
-/**
- * A rank's own replay takes its wait for others as communication, which overlap or a removed sync would hide. So what
- * it saves beyond its kernels, copies and idle time is cut by that wait.
- */
-function withoutHiddenWaits(rank: RankSummary, transferUs: number): RankSummary {
-  const { communicationUs, idleUs, copyUs } = rank.steps.mean!;
-  const waitUs = communicationUs - transferUs;
-  if (waitUs <= 0) return rank;
-  const overlap = rank.savings.get(overlapCommunication.id);
-  const overlappedWaitUs = ((overlap?.gpuSavingUs?.expected ?? 0) * waitUs) / communicationUs;
-  const corrected = (savings: Savings, falseGpuUs: number): Savings => {
-    const gpu = mappedRange(savings.gpuSavingUs, (us) => (falseGpuUs > 0 ? Math.max(0, us - falseGpuUs) : us));
-    const ownUs = (end: keyof Range): number => Math.max(0, gpu?.[end] ?? 0) + idleUs + copyUs;
-    const cut = (range: Range | null): Range | null =>
-      mappedRange(range, (us, end) => {
-        const isUnsure = end === 'low' && range!.expected > ownUs('expected');
-        return Math.max(us - waitUs, Math.min(us, isUnsure ? 0 : ownUs(end)));
-      });
-    return eachSaving((field) => (field === 'gpuSavingUs' ? gpu : cut(savings[field])));
-  };
-  const savings = new Map([...rank.savings].map(([fix, own]) => [fix, corrected(own, 0)]));
-  if (overlap)
-    savings.set(
-      overlapCommunication.id,
-      eachSaving((field) => mappedRange(overlap[field], (us) => (us * transferUs) / communicationUs)),
-    );
-  return { ...rank, savings, combined: rank.combined && corrected(rank.combined, overlappedWaitUs) };
+interface Candidate {
+  readonly finding: Finding;
+  readonly offer: Offer | null;
 }
 
-class JobPricing {
-  readonly ranks: readonly RankSummary[];
+class JobAdvisor {
+  private readonly pricing: JobPricing;
 
-  constructor(
-    summaries: readonly RankSummary[],
-    private readonly lateness: Lateness,
-    private readonly steps: Report['steps'],
-  ) {
-    this.ranks = summaries.map((rank) => withoutHiddenWaits(rank, lateness.transferUs));
+  constructor(private readonly facts: JobFacts) {
+    this.pricing = new JobPricing(facts.model, facts.steps);
   }
 
-  /** `byRank` is null for a rank that the change does not touch. With `levelsStragglers`, they no longer count. */
-  savings(byRank: readonly (Savings | null)[], levelsStragglers: boolean): Savings {
-    const { ownUs, stragglers, typical, stragglerCostUs } = this.lateness;
-    const levelled = new Set(levelsStragglers ? stragglers : []);
-    const counted = [...ownUs.keys()].filter((place) => !levelled.has(place));
-    const savedUs = (field: keyof Savings, end: keyof Range, place: number): number =>
-      byRank[place]?.[field]?.[end] ?? 0;
-    const levelledUs = levelsStragglers ? stragglerCostUs : 0;
-    const ofSlowest = (field: keyof Savings, end: keyof Range): number =>
-      largest(counted.map((place) => ownUs[place]!)) -
-      largest(counted.map((place) => ownUs[place]! - savedUs(field, end, place)));
-    const { unprofiledUs, meanUs } = this.steps;
-    // The profiler may have stretched the stragglers' lead too, and no step is shorter than its kernels.
-    const unprofiled = (end: keyof Range): number => {
-      const kernelsUs = this.ranks[typical]!.steps.mean!.computeUs - savedUs('gpuSavingUs', end, typical);
-      return Math.min(
-        Math.max(0, unprofiledUs! - kernelsUs),
-        ofSlowest('unprofiledStepSavingUs', end) + levelledUs * Math.min(1, unprofiledUs! / meanUs!),
-      );
-    };
-    // The others' collectives shorten, and so do a straggler's kernels and copies.
-    const idleUs = (place: number): number => this.ranks[place]!.steps.mean!.idleUs;
-    const levelledGpuUs = (place: number): number =>
-      Math.max(0, levelledUs - Math.max(0, idleUs(place) - idleUs(typical)));
-    const isPriced = levelsStragglers || byRank.some((savings) => savings?.stepSavingUs);
+  private gpuSavedUs(place: number, fixes: readonly string[], end: keyof Range): number {
+    const { savings, combined } = this.facts.ranks[place]!;
+    const summedUs = sumBy(fixes, (fix) => savings.get(fix)?.gpuSavingUs?.[end] ?? 0);
+    return fixes.length > 1 ? Math.min(summedUs, combined?.gpuSavingUs?.[end] ?? Infinity) : summedUs;
+  }
+
+  /** The kernels of the busiest rank. Where ranks are evened out, those of the typical or the average one, if less. */
+  private leastStepUs(fixes: readonly string[], evensOut: boolean): number {
+    const { ranks, lateness } = this.facts;
+    const computeUs = ranks.map(({ steps }, place) => steps.mean!.computeUs - this.gpuSavedUs(place, fixes, 'high'));
+    return evensOut ? Math.min(computeUs[lateness.typical]!, mean(computeUs)) : largest(computeUs);
+  }
+
+  private meanGpuSaving(fixes: readonly string[]): Range {
+    return rangeOf((end) => mean(this.facts.ranks.map((_, place) => this.gpuSavedUs(place, fixes, end))));
+  }
+
+  /** What the other ranks no longer spend in collectives is GPU time too. */
+  private priced(words: Words, offer: Offer, pricing = this.pricing): Candidate {
+    const savings = pricing.savings(offer);
     return {
-      gpuSavingUs: isPriced
-        ? rangeOf((end) => mean(ownUs.map((_, place) => savedUs('gpuSavingUs', end, place) + levelledGpuUs(place))))
-        : null,
-      stepSavingUs: isPriced ? rangeOf((end) => ofSlowest('stepSavingUs', end) + levelledUs) : null,
-      unprofiledStepSavingUs: isPriced && unprofiledUs !== null ? rangeOf(unprofiled) : null,
-      likelyUnprofiledSavingUs: null,
+      finding: { ...words, ...savings, gpuSavingUs: shownStepSaving({ ...savings, gpuSavingUs: null }) },
+      offer,
     };
   }
 
-  finding(finding: Finding, wordedBy: number): Finding {
-    const { ranks } = this;
-    const { ownUs, lateUs, stragglers, typical } = this.lateness;
-    const byRank = ranks.map(({ savings }) => savings.get(finding.fix) ?? null);
+  private slowestAfter(change: JobChange): number {
+    const { model, ranks } = this.facts;
+    const { usByPlace } = model.replay.criticalPath(model.scenario(change, 1));
+    return ranks[maxBy(usByPlace.keys(), (place) => usByPlace[place]!)!]!.rank;
+  }
+
+  ranksOwn({ rank: wordedBy, finding }: Worded): Candidate {
+    const { ranks, lateness } = this.facts;
+    const byRank = ranks.map(({ savings }) => savings.get(finding.fix));
     const having = ranks.filter((_, place) => byRank[place]).map(({ rank }) => rank);
-    const savings = this.savings(byRank, false);
     const gainsUs = byRank.map((own) => own?.stepSavingUs?.expected ?? 0);
-    const slowest = maxBy(ranks.keys(), (place) => ownUs[place]! - gainsUs[place]!)!;
-    const isCapped = (savings.stepSavingUs?.expected ?? 0) < largest(gainsUs) / 2;
-    const helpsStraggler = stragglers.some(
-      (place) => gainsUs[place]! - gainsUs[typical]! > OVERLAP_SHARE * lateUs[place]!,
+    const helpsStraggler = lateness.stragglers.some(
+      (place) => gainsUs[place]! - gainsUs[lateness.typical]! > OVERLAP_SHARE * lateness.lateUs[place]!,
     );
-    return {
+    const described: Finding = {
       ...finding,
-      ...savings,
+      gpuSavingUs: byRank.some((own) => own?.gpuSavingUs) ? this.meanGpuSaving([finding.fix]) : null,
       evidence: `Found on ${having.length === ranks.length ? 'every rank' : ranksText(having)}${having.length > 1 ? `; these figures are rank ${wordedBy}'s` : ''}. ${finding.evidence}`,
-      cappedBy: isCapped ? `rank ${ranks[slowest]!.rank}, which gains less and is then the slowest` : finding.cappedBy,
-      // These hold for one rank alone.
+      // This holds for one rank alone.
       paysWith: null,
       overlaps: helpsStraggler ? [...finding.overlaps, STRAGGLER_FIX] : finding.overlaps,
     };
+    if (!byRank.some((own) => own?.stepSavingUs)) return { finding: described, offer: null };
+    const spread = this.pricing.spreadOf(finding.fix);
+    const offer = {
+      change: { variants: [finding.fix] },
+      spread: { down: spread, up: spread },
+      leastStepUs: this.leastStepUs([finding.fix], false),
+    };
+    const savings = this.pricing.savings(offer);
+    const slowest = savings.stepSavingUs!.expected < largest(gainsUs) / 2 ? this.slowestAfter(offer.change) : null;
+    const cappedBy = slowest === null ? finding.cappedBy : `rank ${slowest}, which gains less and is then the slowest`;
+    return { finding: { ...described, ...savings, cappedBy }, offer };
+  }
+
+  overlap({ finding }: Worded): Candidate[] {
+    const { ranks, matched, model, parts, steps } = this.facts;
+    // Without matched calls, a pipeline's waits cannot be told from its transfers.
+    if (!matched && ranks.some(({ sends }) => sends)) return [];
+    const source = matched ?? model;
+    const hiddenUs = source.hiding(ranks.map((rank) => rank.steps.mean!.computeUs));
+    const transferUs: JobChange['transferUs'] = (call, place) =>
+      source.meetings.timesOf(call).transferUs - hiddenUs(call, place);
+    const offer = {
+      change: { transferUs },
+      spread: { down: OVERLAP_SPREAD, up: OVERLAP_SPREAD },
+      leastStepUs: this.leastStepUs([], false),
+    };
+    const evidence = matched && parts ? transferEvidence(matched.meetings, parts) : finding.evidence;
+    const words = { ...finding, evidence, cappedBy: null, paysWith: null };
+    const priced = this.priced(words, offer, new JobPricing(source, steps)).finding;
+    // No overlap wins more than transfers that took no time.
+    const withinTransfers = (range: Range | null, hostScale: number): Range | null => {
+      const mostUs = range && source.savedUs({ transferUs: source.withoutTransfers }, hostScale);
+      return mappedRange(range, (us, end) => (end === 'high' ? Math.max(range!.expected, Math.min(us, mostUs!)) : us));
+    };
+    const held = {
+      ...priced,
+      stepSavingUs: withinTransfers(priced.stepSavingUs, 1),
+      unprofiledStepSavingUs: withinTransfers(priced.unprofiledStepSavingUs, source.hostScales.expected),
+      likelyUnprofiledSavingUs: withinTransfers(priced.likelyUnprofiledSavingUs, source.hostScales.expected),
+    };
+    const furtherShare = held.stepSavingUs!.expected / steps.meanUs!;
+    return [{ finding: held, offer: source === model ? offer : { ...offer, change: {}, furtherShare } }];
+  }
+
+  waiting(): Candidate[] {
+    const { straggler, lateness, model, parts, pipeline } = this.facts;
+    const leastStepUs = this.leastStepUs([], true);
+    if (straggler) {
+      const hasMoreWork = straggler.cause === 'more-work';
+      // A stage's layers must go somewhere.
+      const sharesWork = hasMoreWork && pipeline !== null;
+      const change = { levelling: new Levelling(model.meetings, lateness, sharesWork) };
+      const spread = hasMoreWork ? SPREADS.sharedWork : SPREADS.straggler;
+      return [this.priced(stragglerWords(straggler, lateness, sharesWork), { change, spread, leastStepUs })];
+    }
+    if (!parts || pipeline || parts.waitingUs < LATE_SHARE * parts.stepUs) return [];
+    return [this.priced(unevenWords(parts), { change: { couples: () => false }, spread: SPREADS.uneven, leastStepUs })];
+  }
+
+  bubble(): Candidate[] {
+    const { parts, pipeline } = this.facts;
+    if (!parts || !pipeline || parts.bubbleUs < LATE_SHARE * parts.stepUs) return [];
+    const furtherShare = (BUBBLE_WON * parts.bubbleUs) / parts.stepUs;
+    const offer = { change: {}, furtherShare, spread: SPREADS.bubble, leastStepUs: this.leastStepUs([], false) };
+    return [this.priced(bubbleWords(pipeline, parts), offer)];
+  }
+
+  together(candidates: readonly { finding: Finding; offer: Offer }[]): Report['combined'] {
+    const offers = candidates.map(({ offer }) => offer);
+    const fixes = offers.flatMap(({ change }) => change.variants ?? []);
+    const weightOf = ({ finding }: Candidate): number => Math.max(1, rankingUs(finding));
+    const spread = (side: 'down' | 'up'): number =>
+      sumBy(candidates, (each) => each.offer.spread[side] * weightOf(each)) / sumBy(candidates, weightOf);
+    const savings = this.pricing.savings({
+      change: {
+        ...Object.assign({}, ...offers.map(({ change }) => change)),
+        variants: fixes.length > 1 ? [...fixes, TOGETHER] : fixes,
+      },
+      furtherShare: sumBy(offers, ({ furtherShare = 0 }) => furtherShare),
+      spread: { down: spread('down'), up: spread('up') },
+      leastStepUs: this.leastStepUs(
+        fixes,
+        candidates.some(({ finding }) => finding.fix === STRAGGLER_FIX),
+      ),
+    });
+    const own = this.meanGpuSaving(fixes);
+    const ofJob = candidates.filter(({ offer }) => !offer.change.variants);
+    const gpuSavingUs = rangeOf((end) => own[end] + sumBy(ofJob, ({ finding }) => finding.gpuSavingUs![end]));
+    return { gpuSavingUs, ...savings };
   }
 }
 
 /** `worded` has each fix as one rank put it. */
-export function jobFindings(
-  summaries: readonly RankSummary[],
-  worded: readonly { readonly rank: number; readonly finding: Finding }[],
-  { lateness, straggler, steps }: { lateness: Lateness; straggler: Straggler | null; steps: Report['steps'] },
-): Pick<Report, 'findings' | 'combined'> {
-  const pricing = new JobPricing(summaries, lateness, steps);
-  const kept = worded
-    .map(({ rank, finding }) => pricing.finding(finding, rank))
-    .filter(
-      ({ stepSavingUs, gpuSavingUs }) =>
-        !stepSavingUs ||
-        Math.max(stepSavingUs.expected, gpuSavingUs?.expected ?? 0) >= WORTHWHILE_SHARE * steps.meanUs!,
+export function jobFindings(worded: readonly Worded[], facts: JobFacts): Pick<Report, 'findings' | 'combined'> {
+  const advisor = new JobAdvisor(facts);
+  const leastUs =
+    WORTHWHILE_SHARE * (facts.steps.unprofiledUs ?? facts.steps.likelyUnprofiledUs ?? facts.steps.meanUs!);
+  const isWorthwhile = ({ finding, offer }: Candidate): boolean => {
+    if (!offer) return true;
+    const ownUs = largest(facts.ranks.map(({ savings }) => savings.get(finding.fix)?.stepSavingUs?.expected ?? 0));
+    // A rank also lists a change for the GPU time or the memory that it frees.
+    const hasOtherGain =
+      offer.change.variants !== undefined && (finding.gpuSavingUs!.expected >= leastUs || ownUs < leastUs);
+    return (
+      rankingUs(finding) >= 0 && finding.stepSavingUs!.expected >= 0 && (rankingUs(finding) >= leastUs || hasOtherGain)
     );
-  if (straggler) {
-    const levelled = pricing.savings([], true);
-    kept.push({
-      ...stragglerFinding(straggler, lateness),
-      // Work that is shared out instead of removed slows the other ranks, which can take back half.
-      ...eachSaving((field) => mappedRange(levelled[field], (us, end) => (end === 'low' ? us / 2 : us))),
-      overlaps: kept.filter(({ overlaps }) => overlaps.includes(STRAGGLER_FIX)).map(({ fix }) => fix),
-    });
-  }
-
-  const findings = kept
-    .map((finding) => ({
-      ...finding,
-      overlaps: finding.overlaps.filter((fix) => kept.some((other) => other.fix === fix)).sort(),
-    }))
-    .sort((a, b) => rankingUs(b) - rankingUs(a) || a.fix.localeCompare(b.fix));
-  const combinable = findings.filter(({ perSample, stepSavingUs }) => !perSample && stepSavingUs);
+  };
+  const kept = [
+    ...worded.flatMap((each) =>
+      each.finding.fix === overlapCommunication.id ? advisor.overlap(each) : advisor.ranksOwn(each),
+    ),
+    ...advisor.waiting(),
+    ...advisor.bubble(),
+  ]
+    .filter(isWorthwhile)
+    .sort((a, b) => rankingUs(b.finding) - rankingUs(a.finding) || a.finding.fix.localeCompare(b.finding.fix));
+  const overlapsOf = ({ fix, overlaps }: Finding): string[] =>
+    kept.flatMap(({ finding: other }) =>
+      overlaps.includes(other.fix) || other.overlaps.includes(fix) ? other.fix : [],
+    );
+  const combinable = kept.flatMap(({ finding, offer }) => (offer && !finding.perSample ? { finding, offer } : []));
   return {
-    findings,
-    combined:
-      combinable.length > 1
-        ? pricing.savings(
-            pricing.ranks.map(({ combined }) => combined),
-            straggler !== null,
-          )
-        : null,
+    findings: kept.map(({ finding }) => ({ ...finding, overlaps: overlapsOf(finding).sort() })),
+    combined: combinable.length > 1 ? advisor.together(combinable) : null,
   };
 }

@@ -6,6 +6,7 @@ import { InputError } from '../core/input-error.ts';
 import { castDoubtOn } from '../core/warnings.ts';
 import type { Warning } from '../profile/profile.ts';
 import type { Report } from '../result/report.ts';
+import { withHostSteps } from './host-rank.ts';
 import { JobBuilder } from './job.ts';
 
 const FILES_NAMED = 5;
@@ -43,7 +44,7 @@ export function rankInName(name: string): number | null {
 
 export class JobMerger {
   /** By world size and by what gives the ranks. The one with the most ranks is the job, so a stray file displaces nothing. */
-  private readonly jobs = new Map<string, { builder: JobBuilder; paths: string[] }>();
+  private readonly jobs = new Map<string, { builder: JobBuilder; paths: Map<number, string> }>();
   private readonly leftOut: string[] = [];
   private files = 0;
 
@@ -52,7 +53,8 @@ export class JobMerger {
     this.leftOut.push(reason);
   }
 
-  add(report: Report, path: string): void {
+  add(given: Report, path: string): void {
+    const report = withHostSteps(given);
     const name = path.split(/[\\/]/).at(-1)!;
     const rank = report.rank ?? rankInName(name) ?? this.files;
     const key = `${report.worldSize} ${report.rank !== null ? 'recorded' : RANK_IN_NAME.test(name) ? 'named' : 'counted'}`;
@@ -63,15 +65,24 @@ export class JobMerger {
       return;
     }
     this.files++;
-    const job = getOrCreate(this.jobs, key, () => ({ builder: new JobBuilder(report), paths: [] }));
+    const job = getOrCreate(this.jobs, key, () => ({ builder: new JobBuilder(report), paths: new Map() }));
     job.builder.add(report, rank, report.rank === null && !RANK_IN_NAME.test(name) ? name : null);
-    job.paths.push(path);
+    job.paths.set(rank, path);
+  }
+
+  private get job(): { builder: JobBuilder; paths: ReadonlyMap<number, string> } {
+    const job = maxBy(this.jobs.values(), ({ paths }) => paths.size);
+    if (!job) throw noneUsable(this.leftOut);
+    return job;
+  }
+
+  get pathsByRank(): ReadonlyMap<number, string> {
+    return this.job.paths;
   }
 
   finish(): Report {
-    const job = maxBy(this.jobs.values(), ({ paths }) => paths.length);
-    if (!job) throw noneUsable(this.leftOut);
-    const strays = [...this.jobs.values()].flatMap((other) => (other === job ? [] : other.paths));
+    const { job } = this;
+    const strays = [...this.jobs.values()].flatMap((other) => (other === job ? [] : [...other.paths.values()]));
     const reasons = [
       ...this.leftOut,
       ...strays.map(

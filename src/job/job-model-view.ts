@@ -1,5 +1,5 @@
 // Over the ranks of a job: the modules of the average rank, the memory of the fullest, and the critical path of the
-// rank that waits least in collectives, since the others wait for that one.
+// rank that the others wait for most.
 import { addTo, getOrCreate, rankedKeys } from '../core/collections.ts';
 import { peakBytesOf } from '../result/memory.ts';
 import type { CriticalPath, Memory, ModelView, Module, Report } from '../result/report.ts';
@@ -30,7 +30,7 @@ const waitingUs = ({ parts }: CriticalPath): number =>
 export class JobModelView {
   private readonly root = newMerged();
   private memory: Memory | null = null;
-  private path: CriticalPath | null = null;
+  private readonly paths: CriticalPath[] = [];
   private whyNoPath: string | null = null;
   private readonly reasons: Omit<Report['notRecorded'], 'criticalPath'> = { modules: null, memory: null };
   private ranks = 0;
@@ -44,8 +44,7 @@ export class JobModelView {
       memory && (!this.memory || (peakBytesOf(memory) - peakBytesOf(this.memory) || this.memory.rank! - rank) > 0);
     if (isFullest) this.memory = { ...memory, rank };
     if (!criticalPath) this.whyNoPath ??= notRecorded.criticalPath;
-    if (criticalPath && (!this.path || (waitingUs(this.path) - waitingUs(criticalPath) || this.path.rank! - rank) > 0))
-      this.path = { ...criticalPath, rank };
+    else this.paths.push({ ...criticalPath, rank });
     const around = [this.root];
     for (const [index, row] of modules.entries()) {
       around.length = Math.min(around.length, row.depth + 1);
@@ -62,7 +61,9 @@ export class JobModelView {
     }
   }
 
-  finish(placeOfKernel: ReadonlyMap<string, number>): ModelView {
+  /** `leadingRank` has most of the job's own critical path. Without that, the rank that waits least stands for it. */
+  finish(placeOfKernel: ReadonlyMap<string, number>, leadingRank: number | undefined): ModelView {
+    const paths = this.paths.toSorted((a, b) => waitingUs(a) - waitingUs(b) || a.rank! - b.rank!);
     const rowsInside = (parent: Merged): Module[] =>
       [...parent.children.values()]
         .sort((a, b) => a.place[0] - b.place[0] || a.place[1] - b.place[1])
@@ -91,7 +92,7 @@ export class JobModelView {
         criticalPath: whyNoPath,
       },
       // A rank without one may be the one that the others wait for.
-      criticalPath: whyNoPath ? null : this.path,
+      criticalPath: whyNoPath ? null : (paths.find(({ rank }) => rank === leadingRank) ?? paths[0] ?? null),
     };
   }
 }

@@ -1,8 +1,8 @@
 // The kernels, products, copies and collectives of all ranks.
-import { groupBy } from '../core/collections.ts';
-import { mean } from '../core/numbers.ts';
-import { bandwidthOf, collectiveKey } from '../diagnose/tables/collectives.ts';
+import { collectiveKey } from '../diagnose/attribution/communication.ts';
 import type { Collective, Kernel, Report } from '../result/report.ts';
+import { jobCollectives, shortestCalls } from './job-collectives.ts';
+import type { Meetings } from './meetings.ts';
 import { RowTotals } from './row-totals.ts';
 
 type Tables = Pick<Report, 'kernels' | 'products' | 'transfers' | 'collectives'>;
@@ -15,16 +15,6 @@ function ratesTogether(a: Kernel, b: Kernel): Partial<Kernel> {
     gbPerSecond: rate('gbPerSecond'),
     noFloorReason: a.noFloorReason ?? b.noFloorReason,
   };
-}
-
-/** Calls are matched by their step, and their place from its end. Where no step is shared, only the fastest says anything. */
-function shortestCalls({ calls: a }: Collective, { calls: b }: Collective): Partial<Collective> {
-  const others = groupBy(b, ({ step }) => step);
-  const matched = a.toReversed().flatMap(({ step, us }) => {
-    const other = others.get(step)?.pop();
-    return other ? { step, us: Math.min(us, other.us) } : [];
-  });
-  return { calls: matched.length > 0 ? matched.reverse() : [...a, ...b].sort((x, y) => x.us - y.us).slice(0, 1) };
 }
 
 export class JobTables {
@@ -61,7 +51,7 @@ export class JobTables {
     return this.kernels.add(report.kernels, rank, isMain);
   }
 
-  finish(rankCount: number): { tables: Tables; kernelKeys: string[] } {
+  finish(rankCount: number, meetings: Meetings | null): { tables: Tables; kernelKeys: string[] } {
     const costOf = ({ perStepUs }: { perStepUs: number | null }): number => perStepUs ?? 0;
     const kernels = this.kernels.finish(rankCount, costOf);
     const tables = {
@@ -71,10 +61,7 @@ export class JobTables {
       ),
       products: [...this.products.finish(rankCount, costOf).values()],
       transfers: [...this.transfers.finish(rankCount, costOf).values()],
-      collectives: [...this.collectives.finish(rankCount, costOf).values()].map((row) => ({
-        ...row,
-        ...bandwidthOf(row, row.calls.length > 0 ? mean(row.calls.map(({ us }) => us)) : null),
-      })),
+      collectives: jobCollectives([...this.collectives.finish(rankCount, costOf).values()], meetings),
     };
     return { tables, kernelKeys: [...kernels.keys()] };
   }

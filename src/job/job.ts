@@ -7,8 +7,11 @@ import { withoutImpossibleFigures } from '../result/last-guard.ts';
 import type { Finding, Report } from '../result/report.ts';
 import { meanTimes } from '../result/step-times.ts';
 import { applicableWarnings } from '../result/warnings.ts';
-import { jobFindings } from './job-findings.ts';
+import { jobFindings, type Worded } from './job-findings.ts';
+import type { JobModel } from './job-model.ts';
 import { JobModelView } from './job-model-view.ts';
+import { replayJob, unmatchedMessage } from './job-models.ts';
+import { waitsOf } from './job-parts.ts';
 import { jobSteps } from './job-steps.ts';
 import { JobTables } from './job-tables.ts';
 import { type Lateness, latenessOf } from './lateness.ts';
@@ -17,15 +20,18 @@ import { stragglerOf } from './straggler.ts';
 
 const CARDS_NAMED = 5;
 
+interface RanksFinding extends Worded {
+  readonly communicationUs: number;
+  readonly kernelKeys: readonly string[];
+}
+
 export class JobBuilder {
   private readonly fileNames = new Map<number, string | null>();
   private readonly ranks = new Map<number, RankSummary>();
   private readonly tables = new JobTables();
   private readonly model = new JobModelView();
-  private readonly worded = new Map<
-    string,
-    { rank: number; communicationUs: number; finding: Finding; kernelKeys: string[] }
-  >();
+  private readonly worded = new Map<string, RanksFinding>();
+  private readonly heldBack = new Map<string, RanksFinding>();
   private readonly warnings = new Map<Warning['code'], { rank: number; message: string; ranks: Set<number> }>();
 
   constructor(private readonly first: Report) {}
@@ -40,18 +46,20 @@ export class JobBuilder {
     this.ranks.set(rank, summarizeRank(report, rank));
     const keys = this.tables.add(report, rank);
     this.model.add(report, rank, keys);
-    for (const finding of report.findings) {
-      const best = this.worded.get(finding.fix);
+    const { communicationUs } = report.steps.mean!;
+    const note = (byFix: Map<string, RanksFinding>, finding: Finding): void => {
+      const best = byFix.get(finding.fix);
       // A finding's words quote one rank's times. Those of the rank that waits least for the others are the most telling.
-      const { communicationUs } = report.steps.mean!;
       if (!best || (best.communicationUs - communicationUs || best.rank - rank) > 0)
-        this.worded.set(finding.fix, {
+        byFix.set(finding.fix, {
           rank,
           communicationUs,
           finding,
           kernelKeys: finding.kernels.map((index) => keys[index]!),
         });
-    }
+    };
+    for (const finding of report.findings) note(this.worded, finding);
+    for (const finding of report.heldBack) note(this.heldBack, finding);
     for (const { code, message } of report.warnings) {
       const seen = getOrCreate(this.warnings, code, () => ({ rank, message, ranks: new Set<number>() }));
       seen.ranks.add(rank);
@@ -59,7 +67,11 @@ export class JobBuilder {
     }
   }
 
-  private warningsFor(ranks: readonly RankSummary[], { matchedByName, inLockstep }: Lateness): Warning[] {
+  private warningsFor(
+    ranks: readonly RankSummary[],
+    { matchedByName, inLockstep }: Lateness,
+    matched: JobModel | null,
+  ): Warning[] {
     const { rank, worldSize } = this.first;
     const cards = unique(ranks.map(({ device }) => device.name ?? 'unknown'));
     // A waiting rank's replay cannot be shortened, so this says something only where all agree.
@@ -87,6 +99,7 @@ export class JobBuilder {
           unique(ranks.map(({ steps }) => steps.unprofiledUs === null)).length > 1 &&
           'Only some reports were made with --step-time, so all savings are for the profiled step.',
         'steps-differ': !matchedByName && 'The ranks have no step in common, so steps are matched by their order.',
+        'calls-unmatched': inLockstep && unmatchedMessage(ranks, matched),
         'different-gpus': cards.length > 1 && `The ranks' cards differ: ${listed(cards.slice(0, CARDS_NAMED))}.`,
       }),
       ...fromRanks,
@@ -98,14 +111,18 @@ export class JobBuilder {
     if (this.ranks.size === 1) return first;
     const ranks = [...this.ranks.values()].sort((a, b) => a.rank - b.rank);
     const lateness = latenessOf(ranks, first.rank !== null || ranks.every(({ hasCollectives }) => hasCollectives));
-    const { steps, floors } = jobSteps(ranks, lateness);
+    const { steps: recorded, floors } = jobSteps(ranks, lateness);
     const straggler = stragglerOf(ranks, lateness);
-    const { tables, kernelKeys } = this.tables.finish(ranks.length);
+    const { matched, model, steps, ...replayed } = replayJob(ranks, lateness, recorded, first.worldSize);
+    const { tables, kernelKeys } = this.tables.finish(ranks.length, matched?.meetings ?? null);
     const places = new Map(kernelKeys.map((key, index) => [key, index]));
-    const worded = [...this.worded.values()].map(({ rank, finding, kernelKeys: keys }) => ({
-      rank,
-      finding: { ...finding, kernels: unique(keys.flatMap((key) => places.get(key) ?? [])).sort((a, b) => a - b) },
-    }));
+    const [worded, heldBack] = [this.worded, this.heldBack].map((byFix) =>
+      [...byFix.values()].map(({ rank, finding, kernelKeys: keys }) => ({
+        rank,
+        finding: { ...finding, kernels: unique(keys.flatMap((key) => places.get(key) ?? [])).sort((a, b) => a - b) },
+      })),
+    );
+    const advice = jobFindings(worded!, { ranks, lateness, steps, matched, model, straggler, ...replayed });
     return withoutImpossibleFigures({
       ...first,
       device: ranks[0]!.device,
@@ -116,18 +133,21 @@ export class JobBuilder {
           fileName: this.fileNames.get(rank)!,
           ...meanTimes(lateness.judged[place]!),
           lateUs: lateness.lateUs[place]!,
+          ...(matched ? waitsOf(matched.meetings, place) : { waitsUs: null, waitsFor: null }),
         })),
         waitUs: lateness.waitUs,
         longestWait: lateness.longestWait,
         straggler,
+        ...replayed,
       },
       steps,
       floors,
-      ...jobFindings(ranks, worded, { lateness, straggler, steps }),
-      heldBack: [],
+      ...advice,
+      heldBack: heldBack!.flatMap(({ finding }) => (this.worded.has(finding.fix) ? [] : finding)),
       ...tables,
-      ...this.model.finish(places),
-      warnings: this.warningsFor(ranks, lateness),
+      ...this.model.finish(places, replayed.path?.ranks[0]?.rank),
+      skeleton: null,
+      warnings: this.warningsFor(ranks, lateness, matched),
     });
   }
 }

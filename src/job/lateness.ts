@@ -24,10 +24,6 @@ export interface Lateness extends Pick<Job, 'waitUs' | 'longestWait'> {
   /** Places among the ranks, the latest first. */
   readonly stragglers: readonly number[];
   readonly typical: number;
-  /** What the stragglers add to a step, beyond the last of the other ranks. */
-  readonly stragglerCostUs: number;
-  /** Exposed communication on whichever rank comes last in each step, and so with no wait in it. */
-  readonly transferUs: number;
 }
 
 /** Of an even number the lower, so that of two ranks the faster is the norm. */
@@ -70,7 +66,6 @@ export function latenessOf(ranks: readonly RankSummary[], areOneJob: boolean): L
   const stragglers = [...ranks.keys()]
     .filter((place) => inLockstep && lateUs[place]! >= leastUs && isLateAgain(place))
     .sort((a, b) => lateUs[b]! - lateUs[a]!);
-  const isLate = new Set(stragglers);
 
   const waitsUs = byStep.map((owns, step) => largest(owns) - normsUs[step]!);
   const worst = maxBy(waitsUs.keys(), (step) => waitsUs[step]!)!;
@@ -85,9 +80,5 @@ export function latenessOf(ranks: readonly RankSummary[], areOneJob: boolean): L
     typical: ownUs.indexOf(middleUs),
     waitUs: inLockstep ? perStepUs((owns) => largest(owns) - lowMedian(owns)) : null,
     longestWait: inLockstep ? { rank: ranks[last]!.rank, step: judged[last]![worst]!.name, us: waitsUs[worst]! } : null,
-    stragglerCostUs: perStepUs((owns) => largest(owns) - largest(owns.filter((_, place) => !isLate.has(place)))),
-    transferUs: mean(
-      matched.steps[0]!.map((_, step) => smallest(matched.steps.map((steps) => steps[step]!.communicationUs))),
-    ),
   };
 }

@@ -1,12 +1,16 @@
-// The few kilobytes that are kept of each rank's report, so that a thousand ranks fit in memory.
+// The little that is kept of each rank's report, so that a thousand ranks fit in memory.
 import { addTo, rankedKeys } from '../core/collections.ts';
 import type { Report, Savings } from '../result/report.ts';
+import { RankModel } from './rank-model.ts';
 
 const OPS_KEPT = 60;
 
 export interface RankSummary extends Pick<Report, 'steps' | 'floors' | 'device'> {
   readonly rank: number;
   readonly hasCollectives: boolean;
+  /** Whether it sends or receives, as a pipeline's stage does. */
+  readonly sends: boolean;
+  readonly model: RankModel | null;
   readonly savings: ReadonlyMap<string, Savings>;
   /** Of all its findings together. */
   readonly combined: Savings | null;
@@ -37,6 +41,8 @@ export function summarizeRank(report: Report, rank: number): RankSummary {
     floors,
     device,
     hasCollectives: collectives.length > 0,
+    sends: collectives.some(({ name }) => /^(send|recv|coalesced)/.test(name)),
+    model: report.skeleton && new RankModel(rank, report.skeleton),
     savings: new Map(findings.map((finding) => [finding.fix, savingsOf(finding)])),
     combined: combined ?? (only ? savingsOf(only) : null),
     ops: new Map(

@@ -2,12 +2,11 @@
 import { groupBy, maxBy } from '../core/collections.ts';
 import { duration, percent, ranksText } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
-import type { Finding, Savings, StepTimes, Straggler } from '../result/report.ts';
+import type { Finding, StepTimes, Straggler } from '../result/report.ts';
 import { meanTimes } from '../result/step-times.ts';
+import { STRAGGLER_FIX, type Words, wordsOfJob } from './job-advice.ts';
 import type { Lateness } from './lateness.ts';
 import type { RankSummary } from './rank-summary.ts';
-
-export const STRAGGLER_FIX = 'balance-ranks';
 
 type Explanation = Pick<Straggler, 'cause' | 'reason'>;
 
@@ -36,6 +35,12 @@ const ADVICE: Readonly<Record<Straggler['cause'], Pick<Finding, 'code' | 'catch'
   },
 };
 
+const STAGE_ADVICE = {
+  verb: 'Move layers to other stages from',
+  code: [],
+  catch: 'Layers move whole, so the stages may not come out equal. Count the embedding and the loss as layers too.',
+};
+
 function explainCompute(late: RankSummary, typical: RankSummary, extraUs: number): Explanation {
   const ops = [...late.ops].map(([name, { us, launches }]) => {
     const other = typical.ops.get(name);
@@ -58,13 +63,15 @@ function explainCompute(late: RankSummary, typical: RankSummary, extraUs: number
   }
   return {
     cause: 'more-work',
-    reason: `its kernels take ${duration(extraUs)} more${worst ? `, most of all ${worst.name}` : ''}`,
+    reason: `its ${late.model?.skeleton.hostSteps ? 'ops' : 'kernels'} take ${duration(extraUs)} more${worst ? `, most of all ${worst.name}` : ''}`,
   };
 }
 
 function explainIdle(late: RankSummary, typical: RankSummary, extraUs: number): Explanation {
   const usualUs = (name: string): number =>
     typical.steps.idleUsByHostActivity.find(({ activity }) => activity === name)?.perStepUs ?? 0;
+  if (late.model?.skeleton.hostSteps)
+    return { cause: 'host', reason: `it spends ${duration(extraUs)} more in code outside any op` };
   const waits = late.steps.idleUsByHostActivity.map(({ activity, perStepUs }) => ({
     activity,
     us: perStepUs - usualUs(activity),
@@ -115,23 +122,18 @@ export function stragglerOf(ranks: readonly RankSummary[], lateness: Lateness): 
   };
 }
 
-export function stragglerFinding(
+/** With `isStage`, the straggler is a stage of a pipeline, whose layers the other stages take on. */
+export function stragglerWords(
   { ranks, lateUs, cause, reason }: Straggler,
   { steps }: Lateness,
-): Omit<Finding, keyof Savings | 'overlaps'> {
-  const { verb, ...advice } = ADVICE[cause];
+  isStage: boolean,
+): Words {
+  const { verb, ...advice } = isStage ? STAGE_ADVICE : ADVICE[cause];
   const fewSteps = steps[0]!.length < 3 ? ' With under three steps, this may be chance.' : '';
-  return {
+  return wordsOfJob({
     fix: STRAGGLER_FIX,
     title: `${verb} ${ranksText(ranks)}${cause === 'several' ? ' with the rest' : ''}`,
-    perSample: false,
     evidence: `Rank ${ranks[0]} needs ${duration(lateUs)} a step more than a typical rank, and the others wait for it: ${reason}.${fewSteps}`,
     ...advice,
-    ops: [],
-    kernels: [],
-    sources: [],
-    cappedBy: null,
-    action: null,
-    paysWith: null,
-  };
+  });
 }

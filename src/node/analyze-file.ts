@@ -5,7 +5,7 @@ import type { DiagnoseOptions } from '../diagnose/diagnose.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { findGpu } from '../hardware/lookup.ts';
 import type { Report } from '../result/report.ts';
-import { type Analysis, analyzeRun, type Platform, type RunOptions } from '../session/analysis.ts';
+import { type Analysis, analyzeRun, type Platform, type RunOptions, ranksForPage } from '../session/analysis.ts';
 import { labelOf } from '../session/files.ts';
 import { capturesBeside, filesOf } from './input-paths.ts';
 import { RankThread } from './rank-thread.ts';
@@ -18,6 +18,8 @@ export interface AnalyzeOptions extends Omit<DiagnoseOptions, 'gpu' | 'shapesFro
   readonly gpu?: Gpu | string;
   /** An eager run's or a capture's traces, which lend their ops and shapes to replayed CUDA graphs. */
   readonly shapesFrom?: string | readonly string[];
+  /** One rank of a job, to be analysed alone. */
+  readonly rank?: number;
   /** How many ranks are read at once. By default one for each core, up to four. */
   readonly jobs?: number;
   /** Hears how much of the input has been read, from 0 to 1. */
@@ -35,8 +37,9 @@ export async function analyzePaths(
     onProgress = () => {},
     gpu,
     shapesFrom = [],
+    opensRanks = false,
     ...rest
-  }: AnalyzeOptions & Pick<RunOptions, 'predict'>,
+  }: AnalyzeOptions & Pick<RunOptions, 'predict'> & { readonly opensRanks?: boolean },
   keepsTracks: boolean,
 ): Promise<Analysis & { readonly files: readonly string[] }> {
   requireInteger('the number of jobs', jobs, 1, MOST_JOBS);
@@ -60,9 +63,12 @@ export async function analyzePaths(
     const lending = await filesOf([shapesFrom].flat(), store);
     const files = [...given.files, ...(await capturesBeside(paths, given.files))];
     const leftOut = [...given.leftOut, ...lending.leftOut];
-    const analysis = await analyzeRun({ label, files, shapesFrom: lending.files, leftOut, options }, platform);
+    const run = { label, files, shapesFrom: lending.files, leftOut, options };
+    const analysis = await analyzeRun(run, platform);
+    const { job } = analysis.report;
     return {
       ...analysis,
+      ...(job && opensRanks && { ranks: await ranksForPage(job, run, platform) }),
       files: [...paths, shapesFrom, ...[...files, ...lending.files].map(({ path }) => path)].flat(),
     };
   } finally {

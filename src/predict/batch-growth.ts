@@ -85,7 +85,10 @@ export class BatchGrowth {
     const { op } = work;
     if (this.phases.ofLaunch(work.row) === 'optimizer') return FIXED;
     if (!op) return PROPORTIONAL;
-    if (isWithin(op, 'accumulatesGradient') || op.cost?.kind === 'optimizer') return FIXED;
+    const isOfWeights = (['accumulatesGradient', 'gathersWeights', 'reducesGradients'] as const).some((tag) =>
+      isWithin(op, tag),
+    );
+    if (isOfWeights || op.cost?.kind === 'optimizer') return FIXED;
     if (op.cost?.gemm) return this.ofProduct(op.cost.gemm, op);
     const inputs = inputsOf(op).filter(({ dims }) => dims.length > 0);
     if (inputs.length > 0 && !inputs.some((each) => this.grows(each, op))) return FIXED;

@@ -83,7 +83,7 @@ export function caveats({ context, report, moves, predicted, batch }: Subject): 
       `${percent(scaledShare)} of the GPU's time has no known shapes or cost. The range spans all that could bound it. ${report.floors.advice ?? ''}`.trim(),
     'batch-not-seen': batch !== null && batchDoubt(batch.growth, batch.recorded),
     'communication-kept':
-      context.work.some(({ traits }) => traits.kind === 'communication') &&
+      context.communication.length > 0 &&
       `Collectives keep their recorded times, since the links there are not known. They expose ${duration(communicationUs)} a step now.`,
     'host-estimated':
       hostRange > NOTABLE_SHARE &&

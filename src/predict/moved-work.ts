@@ -34,7 +34,7 @@ const isSideWork = ({ op, traits }: GpuWork): boolean =>
   isMatrixKind(op!.cost!.kind) && ['copy', 'elementwise', 'reduction'].includes(traits.kind);
 
 const isCosted = (work: GpuWork): boolean =>
-  work.kind === 'kernel' && work.traits.kind !== 'communication' && Boolean(work.op?.cost) && !isSideWork(work);
+  work.kind === 'kernel' && !work.group?.isCommunication && Boolean(work.op?.cost) && !isSideWork(work);
 
 /** The kernels that share one op's cost go together, and all else one by one. */
 export function unitsOf({ work }: Workload): GpuWork[][] {
@@ -78,9 +78,9 @@ function leaningOf({ traits: { kind }, call }: GpuWork, isServer: boolean): Lean
 const numberTypeOf = ({ traits }: GpuWork): NumberType =>
   matrixType(traits.elementType ?? 'fp16', traits.tensorCores ?? true) ?? 'fp32';
 
-function estimate(unit: readonly GpuWork[], growth: Growth, move: Move, isServer: boolean): Estimate {
+function estimate(unit: readonly GpuWork[], growth: Growth, move: Move, { trace }: Workload): Estimate {
   const first = unit[0]!;
-  if (first.traits.kind === 'communication')
+  if (trace.isCommunication(first.row))
     return { basis: 'unchanged', shares: { communication: 1 }, us: first.durationUs };
   if (isCosted(first)) return { basis: 'modelled', ...retime(timed(unit), first.op!.cost!, growth, move) };
   if (crossesLink(first)) return overLink(first, growth, move);
@@ -91,7 +91,7 @@ function estimate(unit: readonly GpuWork[], growth: Growth, move: Move, isServer
   }
   return {
     basis: 'scaled',
-    ...scaleBlindly(timed(unit), leaningOf(first, isServer), numberTypeOf(first), growth, move),
+    ...scaleBlindly(timed(unit), leaningOf(first, trace.setup.server !== null), numberTypeOf(first), growth, move),
   };
 }
 
@@ -103,9 +103,8 @@ export function movedWork(
 ): MovedWork {
   const changes = { low: new Change(), expected: new Change(), high: new Change() };
   const [usByLimit, recordedUsByBasis] = [new Map<StepLimit, number>(), new Map<Basis, number>()];
-  const isServer = workload.trace.setup.server !== null;
   for (const unit of units) {
-    const { basis, shares, us, leastUs = us, mostUs = us } = estimate(unit, growthOf(unit[0]!), move, isServer);
+    const { basis, shares, us, leastUs = us, mostUs = us } = estimate(unit, growthOf(unit[0]!), move, workload);
     changes.low.setTime(unit, leastUs);
     changes.expected.setTime(unit, us);
     changes.high.setTime(unit, mostUs);

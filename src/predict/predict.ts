@@ -9,11 +9,12 @@ import type { FixContext } from '../diagnose/advice/fix.ts';
 import { Change } from '../diagnose/replay/change.ts';
 import type { Replayed } from '../diagnose/replay/replay.ts';
 import { priorScales } from '../diagnose/replay/unprofiled.ts';
-import { type GpuWork, gpuUsPerStep } from '../diagnose/replay/workload.ts';
+import { type GpuWork, gpuUsPerStep, meanPerStep } from '../diagnose/replay/workload.ts';
+import { gpuSkeleton } from '../diagnose/skeleton/rank-skeleton.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import type { Growth, Move } from '../model/retime.ts';
 import { largestBatchScale, peakBytesAt, USABLE_SHARE } from '../result/memory.ts';
-import type { Predictions, StepPrediction } from '../result/prediction.ts';
+import type { Predictions, RankPrediction, StepPrediction } from '../result/prediction.ts';
 import type { Range, Report } from '../result/report.ts';
 import { BatchGrowth } from './batch-growth.ts';
 import { caveats, isChecked } from './caveats.ts';
@@ -112,6 +113,7 @@ export function predictSteps(
   report: Report,
   context: FixContext | null,
   { cards, batches }: PredictionRequest,
+  onChange?: (change: Change) => void,
 ): Predictions {
   requireSteps(report, context);
   const from = context.gpu;
@@ -136,6 +138,7 @@ export function predictSteps(
   const predict = (offer: Offer, batch: number | null): StepPrediction => {
     const move = moveTo(offer, batch);
     const moved = movedWork(context, units, (work) => growths.get(work)!, move);
+    onChange?.(moved.changes.expected);
     const times = replayedTimes(context, report, moved);
     const shareOf = (basis: 'modelled' | 'scaled' | 'unchanged'): number =>
       (moved.recordedUsByBasis.get(basis) ?? 0) / sum(moved.recordedUsByBasis.values()) || 0;
@@ -165,4 +168,18 @@ export function predictSteps(
     predicted,
     warnings: caveats({ context, report, moves, predicted, batch }),
   };
+}
+
+/** The same for one rank of a job, with what the job's replay needs. */
+export function predictRank(report: Report, context: FixContext | null, request: PredictionRequest): RankPrediction {
+  const changes: Change[] = [];
+  const predictions = predictSteps(report, context, request, (change) => changes.push(change));
+  const variants = predictions.predicted.map((_, place) => ({
+    name: String(place),
+    spread: 0,
+    change: changes[place]!,
+  }));
+  const own = context!.work.filter(({ row }) => !context!.trace.isCommunication(row));
+  const workUs = changes.map(({ durationsUs }) => meanPerStep(own, (item) => durationsUs.get(item) ?? item.durationUs));
+  return { predictions, workUs, skeleton: gpuSkeleton(context!, variants) };
 }

@@ -1,4 +1,5 @@
 // What names say about communication: which collective a kernel, an op or a record means, and its part in the job.
+import type { PartInJob } from '../model/parallelism.ts';
 
 const COLLECTIVES = [
   ['all-reduce', /all_?reduce|cross_device_reduce/i],
@@ -38,10 +39,6 @@ export function collectiveOfRange(range: string): CollectiveRange | null {
   // A gather's input is only this rank's part, and a coalesced call records only its first tensor.
   return name ? { name, recordsWholeInput: !/gather|coalesced/.test(name), peer: peer ? Number(peer) : null } : null;
 }
-
-export const PARTS_IN_JOB = ['data', 'tensor', 'pipeline', 'expert', 'context'] as const;
-
-export type PartInJob = (typeof PARTS_IN_JOB)[number];
 
 type PartRules = readonly (readonly [PartInJob, RegExp])[];
 

@@ -112,7 +112,7 @@ export function reportMarkdown(report: Report, label: string): string {
       : []),
     ...(lines.length > 0 ? ['### Costliest lines', markdownTable(lines, LINE_COLUMNS)] : []),
     ...(job
-      ? ['### Ranks', markdownTable(ranksToShow(job, false), RANK_COLUMNS), ...jobSentences(job, steps).map(escaped)]
+      ? ['### Ranks', markdownTable(ranksToShow(job, false), RANK_COLUMNS), ...jobSentences(job, report).map(escaped)]
       : []),
     ...servingBlocks(report),
     ...(parts.length > 0

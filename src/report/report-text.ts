@@ -122,9 +122,9 @@ function stepLines(report: Report, screen: Terminal): string[] {
   return [...bars, ...wrapped(stepSentences(report).join(' '), screen, '  ')];
 }
 
-function rankLines(job: Job, { steps }: Report, showAll: boolean, screen: Terminal): string[] {
+function rankLines(job: Job, report: Report, showAll: boolean, screen: Terminal): string[] {
   const shown = ranksToShow(job, showAll);
-  const verdict = jobSentences(job, steps).flatMap((sentence) => wrapped(sentence, screen, '  '));
+  const verdict = jobSentences(job, report).flatMap((sentence) => wrapped(sentence, screen, '  '));
   return section(
     `Ranks (${shown.length} of ${job.ranks.length})`,
     [...table(shown, RANK_COLUMNS, screen), ...verdict],

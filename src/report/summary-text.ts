@@ -95,7 +95,7 @@ function limitLines(report: Report, { remarks }: Portions, screen: Terminal): st
   const { job, steps, serving } = report;
   const others = [
     ...loopSentences(steps),
-    ...(job ? jobSentences(job, steps) : []),
+    ...(job ? jobSentences(job, report) : []),
     !serving && classesSentence(steps),
   ].filter(Boolean);
   const text = [`${limit.name}. ${limit.sentence}`, ...others.slice(0, remarks)].join(' ');

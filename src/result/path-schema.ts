@@ -19,6 +19,9 @@ export const criticalPathSchema = z
       .array(z.object({ part: pathPartSchema, name: z.string(), perStepUs: z.number() }))
       .describe('The ops, ranges and copies with the most time on it.'),
     waitsPerStep: z.number().describe('How often it returns to the host, after a call that waited for the GPU.'),
-    rank: z.number().nullable().describe('In a job, the rank that waits least for the others, which this is about.'),
+    rank: z
+      .number()
+      .nullable()
+      .describe('In a job, the rank that this is about: the one that the others wait for most.'),
   })
   .describe('The chain of host code and GPU work that sets the length of a step.');

@@ -1,5 +1,6 @@
 // A recorded step on another card, or at another batch size. Times are those of the mean step.
 import type { Warning } from '../profile/profile.ts';
+import type { Skeleton } from './report.ts';
 
 /** What a stretch of the step waits for. `overhead` is the kernels' time beyond their arithmetic and their bytes. */
 export type StepLimit = 'compute' | 'memory-bandwidth' | 'overhead' | 'communication' | 'copies' | 'host';
@@ -47,4 +48,12 @@ export interface Predictions {
   readonly profiledStepUs: number;
   readonly predicted: readonly StepPrediction[];
   readonly warnings: readonly Warning[];
+}
+
+/** One rank's share of a job's prediction. Its skeleton has a variant for each of `predicted`, named by its place. */
+export interface RankPrediction {
+  readonly predictions: Predictions;
+  readonly skeleton: Skeleton | null;
+  /** For each of `predicted` and then for `recorded`: its GPU's work in a step, without communication. */
+  readonly workUs: readonly number[];
 }

@@ -12,7 +12,13 @@ import { OP_KINDS } from '../model/ops/op.ts';
 import { LIMITERS } from '../model/residency.ts';
 import { PROFILE_FORMATS } from '../profile/profile.ts';
 import { graphsSchema } from './graphs-schema.ts';
-import { collectiveLabelSchema } from './job-schema.ts';
+import {
+  collectiveLabelSchema,
+  jobPartsSchema,
+  jobPathSchema,
+  jobTimelineSchema,
+  skeletonSchema,
+} from './job-schema.ts';
 import { lineSchema, listingSchema } from './lines-schema.ts';
 import { memorySchema, moduleSchema, notRecordedSchema, phasesSchema } from './model-schema.ts';
 import { criticalPathSchema } from './path-schema.ts';
@@ -245,6 +251,8 @@ const jobSchema = z
         rank: z.number(),
         fileName: text('Set where its number is only its place among the files.'),
         lateUs: z.number().describe("Its time outside exposed communication, less the middle rank's."),
+        waitsUs: figure('How long it stands still for other ranks in a step.'),
+        waitsFor: figure('The rank that it waits for most.'),
       }),
     ),
     waitUs: figure('How far the last rank of a step is behind the middle one, on average.'),
@@ -257,6 +265,10 @@ const jobSchema = z
         reason: z.string(),
       })
       .nullable(),
+    parts: jobPartsSchema.nullable(),
+    path: jobPathSchema.nullable(),
+    pipeline: z.object({ stages: z.number(), microBatches: figure('Null for interleaved stages.') }).nullable(),
+    timeline: jobTimelineSchema.nullable(),
   })
   .describe(
     'For merged ranks. Totals are then sums over the ranks, and figures for a step are those of the average rank.',
@@ -363,6 +375,7 @@ export const reportSchema = z
         busGbPerSecond: figure("That rate on each rank's link, as nccl-tests reports it."),
       }),
     ),
+    skeleton: skeletonSchema.nullable(),
     warnings: z.array(z.object({ code: z.string() as z.ZodType<WarningCode>, message: z.string() })),
   })
   .meta({

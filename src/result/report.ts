@@ -20,6 +20,7 @@ export type PathPart = z.output<typeof path.pathPartSchema>;
 export type StartUp = NonNullable<Report['steps']['startUp']>;
 export type Collective = Report['collectives'][number];
 export type CollectiveLabel = z.output<typeof job.collectiveLabelSchema>;
+export type Skeleton = z.output<typeof job.skeletonSchema>;
 export type Graphs = NonNullable<Report['graphs']>;
 export type Serving = NonNullable<Report['serving']>;
 export type ServingClass = Serving['classes'][number];
@@ -40,6 +41,7 @@ export type ReportBody = Pick<
   | 'products'
   | 'transfers'
   | 'collectives'
+  | 'skeleton'
   | 'warnings'
 > &
   ModelView;

@@ -30,6 +30,13 @@ const ADDED_FIELDS: Readonly<Record<string, unknown>> = {
   'collectives.[].groupRanks': null,
   'collectives.[].part': null,
   'collectives.[].groupCount': 1,
+  skeleton: null,
+  'job.ranks.[].waitsUs': null,
+  'job.ranks.[].waitsFor': null,
+  'job.parts': null,
+  'job.path': null,
+  'job.pipeline': null,
+  'job.timeline': null,
 };
 
 function fillIn(holder: unknown, [name, ...rest]: readonly string[], value: unknown): void {

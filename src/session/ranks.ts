@@ -2,8 +2,14 @@
 import { listed } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
 import { sum } from '../core/numbers.ts';
+import { doubting } from '../core/warnings.ts';
+import type { FixContext } from '../diagnose/advice/fix.ts';
 import type { DiagnoseOptions } from '../diagnose/diagnose.ts';
 import { isCutShort, JobMerger } from '../job/job-merger.ts';
+import { predictJob } from '../job/job-prediction.ts';
+import { predictRank } from '../predict/predict.ts';
+import type { PredictionRequest } from '../predict/request.ts';
+import type { Predictions, RankPrediction } from '../result/prediction.ts';
 import type { Report } from '../result/report.ts';
 import { about, type OnShare, type ReadFile, type SessionFile } from './files.ts';
 import { isSaved, reportOn } from './inputs.ts';
@@ -11,27 +17,37 @@ import { namesBothSides } from './pair.ts';
 import { reportWithShapes, type ShapeFiles } from './shapes.ts';
 
 /** A refusal leaves the file out. A misfit ends the work. */
-export type RankOutcome = { readonly report: Report } | { readonly refusal: string } | { readonly misfit: string };
+export type RankOutcome =
+  | { readonly report: Report; readonly predicted?: RankPrediction }
+  | { readonly refusal: string }
+  | { readonly misfit: string };
 
 export interface RankSettings<File> {
   readonly options: DiagnoseOptions;
   readonly shapes: ShapeFiles<File>;
+  readonly predict?: PredictionRequest;
 }
 
 export type RankReader<File> = (file: File, onShare: OnShare) => Promise<RankOutcome>;
 
 export function rankReader<File extends SessionFile>(
   read: ReadFile<File>,
-  { options, shapes }: RankSettings<File>,
+  { options, shapes, predict }: RankSettings<File>,
 ): RankReader<File> {
   return async (file, onShare) => {
     let isSoundRank = false;
     try {
       const input = await read(file, onShare);
       isSoundRank = !isCutShort(input) && (isSaved(input) ? input.hasTimeline : input.gpuEvents.count > 0);
+      const heard: { replayed?: FixContext } = {};
+      const onReplay = predict && ((replayed: FixContext): void => void Object.assign(heard, { replayed }));
       const makeReport = (lent: DiagnoseOptions): Promise<Report> =>
-        about(file.path, () => reportOn([input], { ...options, ...lent }));
-      return { report: await reportWithShapes([input], shapes, read, makeReport) };
+        about(file.path, () => reportOn([input], { ...options, ...lent, onReplay }));
+      const report = await reportWithShapes([input], shapes, read, makeReport);
+      return {
+        report,
+        predicted: predict && (await about(file.path, () => predictRank(report, heard.replayed ?? null, predict))),
+      };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
       // In a sound rank an option is at fault and not the file, and leaving the rank out could hide the straggler.
@@ -65,8 +81,9 @@ export async function analyzeRanks<File extends SessionFile>(
   files: readonly File[],
   readers: readonly RankReader<File>[],
   onShare: OnShare,
-): Promise<Report> {
+): Promise<{ report: Report; predictions?: Predictions }> {
   const merger = new JobMerger();
+  const predicted = new Map<string, RankPrediction>();
   const shares = new Map<number, number>();
   let merged = 0;
   let previousMerge = Promise.resolve();
@@ -79,8 +96,11 @@ export async function analyzeRanks<File extends SessionFile>(
       previousMerge = previousMerge.then(async () => {
         const outcome = await reading;
         if ('misfit' in outcome) throw new InputError(outcome.misfit);
-        if ('report' in outcome) merger.add(outcome.report, file.path);
-        else merger.leaveOut(outcome.refusal);
+        if ('refusal' in outcome) merger.leaveOut(outcome.refusal);
+        else {
+          merger.add(outcome.report, file.path);
+          if (outcome.predicted) predicted.set(file.path, outcome.predicted);
+        }
         shares.delete(index);
         merged++;
       });
@@ -88,5 +108,9 @@ export async function analyzeRanks<File extends SessionFile>(
     }
   }
   await Promise.all(readers.map(work));
-  return requireRelated(merger.finish());
+  const report = requireRelated(merger.finish());
+  if (predicted.size === 0) return { report };
+  const byRank = new Map([...merger.pathsByRank].map(([rank, path]) => [rank, predicted.get(path)!]));
+  const { warnings, ...times } = report.job ? predictJob(report, byRank) : [...byRank.values()][0]!.predictions;
+  return { report, predictions: { ...times, warnings: [...doubting(report.warnings, 'files'), ...warnings] } };
 }

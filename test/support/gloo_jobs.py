@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import ProfilerActivity, profile, schedule
 
 RANKS = 3
-STEPS = 5
+STEPS = 4
 folder = Path(sys.argv[1])
 
 
@@ -35,7 +35,7 @@ def data_parallel(rank):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def step(delayed):
-        work(20 + 120 * (delayed and rank == 1))
+        work(20 + 300 * (delayed and rank == 1))
         model(torch.ones(8, 64)).sum().backward()
         optimizer.step()
 
@@ -47,9 +47,9 @@ def partly_hidden(rank):
     tensor = torch.ones(1000)
 
     def step(delayed):
-        work(10 + 170 * (delayed and rank == 2))
+        work(10 + 380 * (delayed and rank == 2))
         pending = dist.all_reduce(tensor, async_op=True)
-        work(10 if rank == 2 else 70)
+        work(10 if rank == 2 else 110)
         pending.wait()
         dist.barrier()
 
@@ -65,7 +65,7 @@ def pipeline(rank):
             for _ in range(3):
                 if 0 <= before < RANKS:
                     dist.recv(tensor, before)
-                work(8 + 25 * (delayed and rank == 1))
+                work(8 + 50 * (delayed and rank == 1))
                 if 0 <= after < RANKS:
                     dist.send(tensor, after)
         dist.all_reduce(tensor)

@@ -6,8 +6,10 @@ import { rankingUs } from '../../result/savings.ts';
 import type { KernelGroup } from '../attribution/groups.ts';
 import { Change } from '../replay/change.ts';
 import { countPerStep, gpuUsOf, gpuUsPerStep } from '../replay/workload.ts';
+import type { Variant } from '../skeleton/skeleton.ts';
 import type { FixContext, Spreads } from './fix.ts';
 import { FIXES } from './fixes/index.ts';
+import { overlapCommunication } from './fixes/overlap-communication.ts';
 import { partnersOf } from './partners.ts';
 import { Pricing, UNKNOWN_SAVINGS } from './pricing.ts';
 import { type Proposal, proposalOf } from './proposal.ts';
@@ -19,6 +21,8 @@ export interface Advice {
   readonly combined: Savings | null;
   /** The share of each kernel's time that its best single change removes. */
   readonly savingShares: ReadonlyMap<KernelGroup, number>;
+  /** Every change that was priced, also one that wins too little here, since a job makes it on all its ranks. */
+  readonly variants: readonly Variant[];
 }
 
 interface Priced {
@@ -117,11 +121,23 @@ export function adviseOnKernels(context: FixContext, isStartUp: boolean): Advice
     })),
     heldBack: [],
     combined: null,
+    variants: [],
     savingShares: bestSavingShares(
       context,
       ranked.filter(isCombinable).map(({ change }) => change),
     ),
   };
+}
+
+function variantsOf(proposed: readonly Priced[], combinable: readonly { change: Change }[]): Variant[] {
+  const each = proposed.flatMap(({ fix, change, proposal, savings }) => {
+    if (!change || fix === overlapCommunication.id) return [];
+    const { low, expected, high } = savings.gpuSavingUs!;
+    const spread = Math.max(proposal.savingSpread, Math.min(1, Math.abs((high - low) / 2 / expected) || 0));
+    return { name: fix, change, spread };
+  });
+  const together = { name: 'together', change: Change.combining(combinable.map(({ change }) => change)), spread: 0 };
+  return each.length > 1 ? [...each, together] : each;
 }
 
 export function advise(context: FixContext, unprofiledStepUs: number | null): Advice {
@@ -167,6 +183,7 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
     sumBy(combinable, (priced) => (priced.proposal[field] ?? 0.1) * weightOf(priced)) / sumBy(combinable, weightOf);
   return {
     findings: winning.map(described),
+    variants: variantsOf(proposed, combinable),
     heldBack: ranked.filter((priced) => loses(priced) && mattersToGpu(priced, context)).map(described),
     combined:
       combinable.length > 1

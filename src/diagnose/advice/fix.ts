@@ -5,15 +5,14 @@ import type { Action, Finding, Report } from '../../result/report.ts';
 import type { KernelGroup } from '../attribution/groups.ts';
 import type { Evidence } from '../counters/evidence.ts';
 import type { Change } from '../replay/change.ts';
-import type { Replay } from '../replay/replay.ts';
 import type { Unprofiled } from '../replay/unprofiled.ts';
 import { countPerStep, type GpuWork, gpuUsPerStep, type Weighted, type Workload } from '../replay/workload.ts';
+import type { Communicating } from '../skeleton/rank-skeleton.ts';
 
-export interface FixContext extends Workload {
+export interface FixContext extends Communicating {
   /** Null where the card is unknown. */
   readonly gpu: Gpu | null;
   readonly computeCapability: number | null;
-  readonly replay: Replay;
   /** Given --step-time. Evidence about the host must then be for that step, as the savings are. */
   readonly unprofiled: Unprofiled | null;
   /** Without --step-time: the same from the trace alone. Null where the host's speed hardly matters. */

@@ -35,6 +35,10 @@ export interface CommunicationCall {
   readonly sequence: number | null;
 }
 
+/** Calls with the same key share a row. */
+export const collectiveKey = ({ name, bytes, groupSize, processGroup, firstRank, part }: CollectiveLabel): string =>
+  JSON.stringify([name, bytes, groupSize, processGroup, firstRank, part]);
+
 const NO_GROUP = { groupSize: null, processGroup: null, firstRank: null, groupRanks: null, part: null };
 
 /**

@@ -197,6 +197,7 @@ export function diagnoseRecords(
     products: [],
     transfers: [],
     collectives: [],
+    skeleton: null,
     warnings: profile.format === 'nsight-systems-summary' ? [summaryOnly] : clockWarnings(profile),
   };
 }

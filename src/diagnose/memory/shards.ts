@@ -1,4 +1,5 @@
 // How much of each weight lies on this rank. Ops record a sharded or a split weight with the shape of the whole.
+import { getOrCreate } from '../../core/collections.ts';
 import { elementCount, type Tensor } from '../../model/ops/tensor.ts';
 import type { HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
@@ -27,7 +28,7 @@ function shardsGathered(trace: Trace, row: HostRow): number | null {
 export class Shards {
   /** Among how many ranks FSDP shares every weight: 1 without it, and null where that does not show. */
   readonly count: number | null;
-  private readonly splitShares = new Map<string, number>();
+  private readonly localParts = new Map<string, Tensor>();
 
   /** `ops` are those of one step. */
   constructor(trace: Trace, ops: readonly HostSpan[]) {
@@ -41,21 +42,22 @@ export class Shards {
       if (whole === NONE || trace.ancestry(row).some((op) => trace.hasTag(op, 'optimizerStep'))) continue;
       const locals = tensorsOf(trace, row);
       for (const [place, tensor] of tensorsOf(trace, whole).entries()) {
-        const share = tensor && locals[place] ? elementCount(locals[place]) / elementCount(tensor) : 1;
-        if (share > 0 && share < 1 && !this.splitShares.has(shapeKey(tensor!)))
-          this.splitShares.set(shapeKey(tensor!), share);
+        const local = locals[place];
+        if (tensor && local && elementCount(local) < elementCount(tensor))
+          getOrCreate(this.localParts, shapeKey(tensor), () => local);
       }
     }
     this.count = count;
   }
 
-  /** The share of a tensor that this rank computes with, under tensor parallelism. */
-  splitShareOf(tensor: Tensor): number {
-    return this.splitShares.get(shapeKey(tensor)) ?? 1;
+  /** The part of a tensor that this rank computes with, under tensor parallelism. */
+  localPartOf(tensor: Tensor): Tensor {
+    const dims = this.localParts.get(shapeKey(tensor))?.dims;
+    return dims ? { ...tensor, dims, strides: null } : tensor;
   }
 
   /** The share that it keeps between steps; 0 where that is not known. */
   keptShareOf(tensor: Tensor): number {
-    return this.count ? this.splitShareOf(tensor) / this.count : 0;
+    return this.count ? elementCount(this.localPartOf(tensor)) / elementCount(tensor) / this.count || 0 : 0;
   }
 }

@@ -64,8 +64,10 @@ export class Weights {
     const shards = new Shards(trace, ops);
     for (const { tensor } of [...trained.values(), ...frozen]) {
       this.shapes.add(shapeKey(tensor));
-      this.sizes.add(storedBytes(tensor) * shards.splitShareOf(tensor));
-      this.sizes.add(2 * elementCount(tensor) * shards.splitShareOf(tensor));
+      const local = shards.localPartOf(tensor);
+      this.shapes.add(shapeKey(local));
+      this.sizes.add(storedBytes(local));
+      this.sizes.add(2 * elementCount(local));
     }
     const bytesOf = ({ tensor, modules, strayCalls }: UsedWeight): number =>
       storedBytes(tensor) * shards.keptShareOf(tensor) * (modules.size + Math.ceil(strayCalls / Math.max(1, passes)));

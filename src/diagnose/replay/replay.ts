@@ -14,7 +14,11 @@ import { countPerStep, type GpuWork, type HostCall, type Span, type Workload } f
 // Measured on an H100: in a graph a short kernel follows the one before it sooner than in a queue. A long one does not.
 const GRAPH_GAP = { us: 0.4, shortKernelUs: 20 };
 /** What a call that no longer blocks still costs the host. */
-const ENQUEUE_US = 5;
+export const ENQUEUE_US = 5;
+
+/** The gap before work that was next in its queue. */
+export const queuedGapUs = (recordedUs: number, durationUs: number, isGraphed: boolean): number =>
+  isGraphed && durationUs < GRAPH_GAP.shortKernelUs ? Math.min(recordedUs, GRAPH_GAP.us) : recordedUs;
 
 export interface ReplayOptions {
   /** Multiplies every new duration, to find the ends of a range. */
@@ -100,11 +104,15 @@ export class Replay {
     return options.runsAhead ? this.runWithLead(change, options, fromIdle.leadUs) : fromIdle;
   }
 
+  hostClock(cuts: readonly HostCut[], startUs: number, hostScale: number): HostClock {
+    return new HostClock([...cuts, ...this.stallCuts], startUs, hostScale, this.unscaled);
+  }
+
   private runWithLead(change: Change, options: ReplayOptions, leadUs: number): Replayed & { leadUs: number } {
     const { newTimeScale = 1, hostScale = 1, newHostScale = 1, runsAhead = false } = options;
     const { steps, work } = this.workload;
     const cuts = change.hostCuts.map((cut) => ({ ...cut, keptShare: cut.keptShare * newHostScale }));
-    const host = new HostClock([...cuts, ...this.stallCuts], steps[0]!.hostStartUs, hostScale, this.unscaled);
+    const host = this.hostClock(cuts, steps[0]!.hostStartUs, hostScale);
     if (options.logsHost) host.log = [];
     const tally = new StepTally(steps, host, leadUs);
     const endsUs = new Float64Array(work.length);
@@ -131,7 +139,7 @@ export class Replay {
         for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
         const durationUs = durationsUs[index]!;
         if (!merged[index]) {
-          readyUs += graphed[index] && durationUs < GRAPH_GAP.shortKernelUs ? Math.min(gapUs, GRAPH_GAP.us) : gapUs;
+          readyUs += queuedGapUs(gapUs, durationUs, graphed[index] === 1);
           const steadyLatencyUs = stallUs ? Math.max(0, latencyUs - stallUs) : latencyUs;
           if (call) readyUs = Math.max(readyUs, host.nowUs + (graphed[index] ? 0 : steadyLatencyUs * hostScale));
         } else if (durationUs > 0) readyUs = Math.max(readyUs, host.nowUs);

@@ -28,8 +28,8 @@ function bandsOf({ classes }: Timeline, durationUs: (step: number) => number): n
   });
 }
 
-/** In the order of the steps. */
-export function sampleSteps(timeline: Timeline): SampledStep[] {
+/** In the order of the steps. So many of the last steps are among them in any case. */
+export function sampleSteps(timeline: Timeline, lastSteps = 0): SampledStep[] {
   const { rows, stepOfRow, steps } = timeline;
   const events = steps.map(() => 0);
   for (const row of rows) if (stepOfRow[row] !== NONE) events[stepOfRow[row]!]!++;
@@ -40,7 +40,8 @@ export function sampleSteps(timeline: Timeline): SampledStep[] {
       const wanted = (ENOUGH_EVENTS * sumBy(band, (step) => events[step]!)) / allEvents;
       // The last steps, since the first are the likeliest to hold warm-up.
       let [first, taken] = [band.length - 1, events[band.at(-1)!]!];
-      while (first > 0 && taken < wanted) taken += events[band[--first]!]!;
+      while (first > 0 && (taken < wanted || band[first - 1]! >= steps.length - lastSteps))
+        taken += events[band[--first]!]!;
       const weight = band.length / (band.length - first) / steps.length;
       return band.slice(first).map((index) => ({ index, weight, events: events[index]! }));
     })

@@ -85,7 +85,7 @@ function wasTimedRunningAhead(replay: Replay, hostScale: number, givenUs: number
 }
 
 /** The factors at which the replay takes as long as the step did, and the likeliest of them. */
-function scalesFitting(stepAt: (hostScale: number) => number, prior: Range, givenUs: number): Range {
+export function scalesFitting(stepAt: (hostScale: number) => number, prior: Range, givenUs: number): Range {
   // What no speed of the host explains lies with the GPU, such as its clock, and must not push the host to an extreme.
   const targetUs = clamp(givenUs, stepAt(SCALES.least), stepAt(SCALES.most));
   const [fastest, slowest] = [

@@ -4,17 +4,13 @@ import { smallest, sumBy } from '../../core/numbers.ts';
 import { NONE } from '../../profile/table.ts';
 import { collectiveKindOf, isPointToPoint } from '../../recognize/collectives.ts';
 import type { Collective, CollectiveLabel } from '../../result/report.ts';
-import type { CommunicationCall } from '../attribution/communication.ts';
+import { type CommunicationCall, collectiveKey } from '../attribution/communication.ts';
 import { markAt } from '../steps/marks.ts';
 import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 
 /** Enough to match calls across ranks, while a saved report stays small. */
 const CALLS_KEPT = 200;
-
-/** Calls with the same key share a row. */
-export const collectiveKey = ({ name, bytes, groupSize, processGroup, firstRank, part }: CollectiveLabel): string =>
-  JSON.stringify([name, bytes, groupSize, processGroup, firstRank, part]);
 
 /** The share of a call's bytes that crosses each rank's link, as nccl-tests counts it. */
 function busShare({ name, groupSize, linkShare }: CollectiveLabel): number | null {

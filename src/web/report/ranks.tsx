@@ -22,12 +22,13 @@ function useShowAll(count: number): [boolean, (shown: number) => VNode | false] 
   return [showsAll, button];
 }
 
-export function Ranks({ job, steps }: { job: Job; steps: Report['steps'] }): VNode {
+export function Ranks({ job, report }: { job: Job; report: Report }): VNode {
+  const { steps } = report;
   const [showsAll, button] = useShowAll(job.ranks.length);
   const shown = ranksToShow(job, showsAll);
   return (
     <Section title="Ranks" aside={button(shown.length)}>
-      <Sentences items={jobSentences(job, steps)} />
+      <Sentences items={jobSentences(job, report)} />
       <Table
         rows={shown}
         columns={RANK_COLUMNS}

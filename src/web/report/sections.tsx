@@ -26,7 +26,7 @@ export const SECTIONS: readonly (readonly [link: string, draw: (side: Side) => C
   ['', ({ report }) => report.steps.meanUs !== null && <Headline report={report} />],
   ['First change', ({ report }) => report.steps.meanUs !== null && <FirstChange report={report} />],
   ['Timeline', ({ report, tracks }) => tracks && <Timeline tracks={tracks} kernels={report.kernels} />],
-  ['Ranks', ({ report }) => report.job && <Ranks job={report.job} steps={report.steps} />],
+  ['Ranks', ({ report }) => report.job && <Ranks job={report.job} report={report} />],
   ['More changes', ({ report }) => <MoreChanges report={report} />],
   ['Lines', ({ report }) => <SourceLines report={report} />],
   ['Server', ({ report }) => report.serving && <ServerSteps serving={report.serving} report={report} />],
