@@ -119,6 +119,7 @@ export function predictJob(
     `${model ? 'All ranks are replayed together' : 'The ranks could not be replayed together, so the slowest stands for all'}, over links as fast as the recorded ones. ` +
     `The cost is that of ${counted(cards, 'card')}, the batch is one rank's, and memory is the fullest rank's. No prediction for a job was ever checked against a measurement.`;
   return {
+    profiledStepUs: steps.meanUs!,
     recorded: { ...ofJob(first.predicted.length), isChecked: true },
     predicted: first.predicted.map((_, variant) => ofJob(variant)),
     warnings: [

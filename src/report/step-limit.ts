@@ -3,7 +3,7 @@ import { maxBy } from '../core/collections.ts';
 import { listed, percent } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import { doubting, type Warning } from '../core/warnings.ts';
-import type { Report } from '../result/report.ts';
+import type { Job, Report } from '../result/report.ts';
 import { clipped } from './terminal.ts';
 
 /** A part of the step from this share up is its limit, since the kernels could only win back the rest. */
@@ -27,12 +27,27 @@ function kernelMix({ kernelUsByKind }: Report['steps']): string {
   );
 }
 
+function communicationLimits(
+  communicationUs: number,
+  parts: Job['parts'] | undefined,
+  share: (us: number) => string,
+): [number, string, string][] {
+  if (!parts) return [[communicationUs, 'Communication', `Only collectives run for ${share(communicationUs)}.`]];
+  return [
+    [parts.transferUs, 'Communication', `Transfers between the ranks cost ${share(parts.transferUs)}.`],
+    [parts.waitingUs, 'Waiting', `The ranks wait for a slower one for ${share(parts.waitingUs)}.`],
+    [parts.bubbleUs, "The pipeline's bubble", `Filling and draining take ${share(parts.bubbleUs)}.`],
+  ];
+}
+
 /** Null where there is no timeline to tell it from. */
-export function stepLimit({ steps, hasTimeline }: Report): StepLimit | null {
+export function stepLimit({ steps, hasTimeline, job }: Report): StepLimit | null {
   const { mean, unprofiledUs, likelyUnprofiledUs, stalledUs, idleUsByHostActivity } = steps;
   if (!hasTimeline || !mean?.durationUs) return null;
   // The profiler lengthens the idle time and little else, so the step is judged without it.
-  const busyUs = mean.durationUs - mean.idleUs;
+  const parts = job?.parts;
+  // In a job, the time in collectives is mostly waiting, which the profiler lengthens too.
+  const busyUs = mean.computeUs + mean.copyUs + (parts ? parts.stepUs - parts.ownUs : mean.communicationUs);
   const stepUs = Math.max(busyUs, unprofiledUs ?? likelyUnprofiledUs ?? mean.durationUs);
   const isEstimate = unprofiledUs === null && Math.abs(stepUs / mean.durationUs - 1) > 0.05;
   const share = (us: number): string =>
@@ -48,7 +63,7 @@ export function stepLimit({ steps, hasTimeline }: Report): StepLimit | null {
     (stalledUs ?? 0) > mean.idleUs / 2
       ? [idleUs, 'Stalls', `The GPU is idle for ${share(idleUs)}, mostly with work already queued.`]
       : [idleUs, 'The host', `The GPU waits for the CPU to give it work for ${share(idleUs)}${where}.`],
-    [mean.communicationUs, 'Communication', `Only collectives run for ${share(mean.communicationUs)}.`],
+    ...communicationLimits(mean.communicationUs, parts, share),
     [mean.copyUs, 'Copies', `Only copies run for ${share(mean.copyUs)}.`],
   ];
   const [us, name, sentence] = maxBy(waits, ([each]) => each)!;
