@@ -142,6 +142,40 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     expect(await page.locator('.player .primary').textContent()).toBe('Play');
   });
 
+  test("optimize's folder shows each trial, and both timelines on one scale", async () => {
+    const trial = { changes: ['autocast'], reason: null, predictedEarlier: false, numbers: [] };
+    const result = {
+      ...{ card: 'H100', timedSteps: 20, beforeUs: 4000, afterUs: 3000, numbers: [], startUs: 0, edits: [] },
+      left: { idleShare: null, floorShare: null },
+      trials: [
+        { ...trial, title: 'bf16', verdict: 'kept', stepUs: 3000, predictedSavingUs: 900, measuredSavingUs: 1000 },
+        {
+          ...trial,
+          title: '<b>',
+          verdict: 'failed',
+          reason: 'no room',
+          stepUs: null,
+          predictedSavingUs: 5,
+          measuredSavingUs: null,
+        },
+      ],
+      kept: [{ kind: 'autocast', title: 'bf16', byHand: ['with torch.autocast():'] }],
+      file: 'out/speedups.py',
+    };
+    await open();
+    await drop(
+      folderOf('out', {
+        'speedups.json': JSON.stringify(result),
+        'speedups.py': '',
+        'trace-before/trace.json': readFileSync(before),
+        'trace-after/trace.json': readFileSync(after),
+      }),
+    );
+    await shows('.optimized h1', '1.33 times as fast');
+    await shows(section('Trials'), /bf16\s+kept\s+3 ms\s+900 us\s+1 ms\s+<b>\s+dropped: no room/);
+    await shows('.optimized output', /^(4\.0\d ms) in view.*\n\1 in view/);
+  });
+
   test('folders are jobs, and a bad rank costs only itself', async () => {
     const text = smallTrace().text();
     await open();

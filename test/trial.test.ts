@@ -61,6 +61,7 @@ describe.skipIf(!hasTorch())('a script in Python', () => {
       ['model.pt', 'train.py'],
       'precious',
     ]);
+    expect(readdirSync(out)).toContain('speedups.html');
     const trace = JSON.parse(gunzipSync(readFileSync(join(out, 'trace-before/trace.json.gz'))));
     expect(trace.warpsight).toMatchObject({ version: 1, versions: { torch: expect.any(String) } });
 

@@ -10,6 +10,7 @@ import type { Change } from '../trial/changes/change.ts';
 import { CHANGES } from '../trial/changes/index.ts';
 import { clash } from '../trial/selection.ts';
 import { asArgument, share, timeUs } from './arguments.ts';
+import { OPTIMIZATION_PAGE, writeOptimizationPage } from './optimization-page.ts';
 import { printResult } from './output.ts';
 import { clearProgress } from './progress.ts';
 import { readProfiles } from './reading.ts';
@@ -63,9 +64,9 @@ export const optimizeCommand = scriptCommand('optimize')
     const result = await withScript(
       command,
       options,
-      (name) => OPTIMIZE_OUTPUTS.includes(name),
-      (script, { staging, out }) =>
-        optimizeScript(script, {
+      (name) => [...OPTIMIZE_OUTPUTS, OPTIMIZATION_PAGE].includes(name),
+      async (script, { staging, out }) => {
+        const found = await optimizeScript(script, {
           out: staging,
           finalOut: out,
           needsGpu: !options.allowCpu,
@@ -82,7 +83,10 @@ export const optimizeCommand = scriptCommand('optimize')
             clearProgress();
             console.error(printable(trialLine(trial)));
           },
-        }),
+        });
+        await writeOptimizationPage(staging, found);
+        return found;
+      },
     );
     printResult(result, options.json, optimizationText);
   });

@@ -1,6 +1,6 @@
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import type { NumberCheck, Optimization, Trial } from '../result/optimization.ts';
-import { facts, ifKnown, section, type Terminal, wrapped } from './terminal.ts';
+import { type Fact, facts, ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
 const MOST_IDLE_SHARE = 0.1;
 const LEAST_FLOOR_SHARE = 0.7;
@@ -12,7 +12,7 @@ const VERDICTS = {
   'not-tried': 'not tried',
 } as const;
 
-const verdictText = ({ verdict, reason }: Trial): string => VERDICTS[verdict] + (reason ? `: ${reason}` : '');
+export const verdictText = ({ verdict, reason }: Trial): string => VERDICTS[verdict] + (reason ? `: ${reason}` : '');
 
 export const trialLine = (trial: Trial): string =>
   `${trial.title}: ${ifKnown(trial.stepUs, (us) => `${duration(us)} a step, `) ?? ''}${verdictText(trial)}`;
@@ -29,7 +29,7 @@ function losses({ left: { idleShare, floorShare } }: Optimization): string[] {
   ];
 }
 
-function headline(result: Optimization): string {
+export function optimizationHeadline(result: Optimization): string {
   const { kept, beforeUs, afterUs, card, trials, edits, stoppedBy, left } = result;
   const on = card ? ` on ${card}` : '';
   if (kept.length > 0) {
@@ -44,7 +44,7 @@ function headline(result: Optimization): string {
     : `No change was kept. ${step}`;
 }
 
-function leftText(result: Optimization): string | null {
+export function leftText(result: Optimization): string | null {
   const lost = losses(result);
   const isKept = (kind: string): boolean => result.kept.some((change) => change.kind === kind);
   const obstacles = result.trials
@@ -89,32 +89,29 @@ export function numbersText(numbers: readonly NumberCheck[]): string {
   return `On the same weights and inputs the two differ in ${listed(values.map(checkText))}.${dropout}`;
 }
 
-function factLines(result: Optimization, screen: Terminal): string[] {
+export function optimizationFacts(result: Optimization): Fact[] {
   const { numbers, startUs, cachedStartUs, paysAfterSteps, peakBytes, confirmed, timedSteps, withoutPauses } = result;
   const cached =
     cachedStartUs !== null && cachedStartUs < startUs / 2 ? ` With warm caches, ${duration(cachedStartUs)}.` : '';
   const pauses = withoutPauses
     ? ` It counts checkpoints and evaluations; without them, ${duration(withoutPauses.beforeUs)} became ${duration(withoutPauses.afterUs)}.`
     : ' No checkpoint or evaluation was seen to repeat, so none is counted.';
-  return facts(
+  return [
     [
-      [
-        'Timing',
-        `The mean of the same ${counted(timedSteps, 'step')} in two runs${confirmed ? ' that chose nothing' : ''}.${pauses}`,
-      ],
-      ['Numbers', numbersText(numbers)],
-      [
-        'Start',
-        paysAfterSteps
-          ? `Compiling and setting up add ${duration(startUs)}, which pays after ${counted(paysAfterSteps, 'step')}.${cached}`
-          : startUs > 1e6
-            ? `Compiling and setting up add ${duration(startUs)}.`
-            : 'No slower than before.',
-      ],
-      ['Memory', peakBytes && `${byteSize(peakBytes.before)} reserved before, and ${byteSize(peakBytes.after)} after.`],
+      'Timing',
+      `The mean of the same ${counted(timedSteps, 'step')} in two runs${confirmed ? ' that chose nothing' : ''}.${pauses}`,
     ],
-    screen,
-  );
+    ['Numbers', numbersText(numbers)],
+    [
+      'Start',
+      paysAfterSteps
+        ? `Compiling and setting up add ${duration(startUs)}, which pays after ${counted(paysAfterSteps, 'step')}.${cached}`
+        : startUs > 1e6
+          ? `Compiling and setting up add ${duration(startUs)}.`
+          : 'No slower than before.',
+    ],
+    ['Memory', peakBytes && `${byteSize(peakBytes.before)} reserved before, and ${byteSize(peakBytes.after)} after.`],
+  ];
 }
 
 export function optimizationText(result: Optimization, screen: Terminal): string[] {
@@ -144,12 +141,14 @@ export function optimizationText(result: Optimization, screen: Terminal): string
     ...code(lines),
   ]);
   return [
-    ...wrapped(headline(result), screen).map(screen.style.bold),
+    ...wrapped(optimizationHeadline(result), screen).map(screen.style.bold),
     ...(stoppedBy ? wrapped(`${stop}, so this is the best so far.`, screen) : []),
     ...wrapped(leftText(result) ?? '', screen).filter(Boolean),
     ...section('Trials, each on top of those kept before it', trialLines(result, screen), screen),
-    ...section('Checks', file ? factLines(result, screen) : [], screen),
+    ...section('Checks', file ? facts(optimizationFacts(result), screen) : [], screen),
     ...section('To use it', useLines, screen),
     ...section('Changes that need an edit of the script', editLines, screen),
+    '',
+    screen.style.dim('speedups.html, among the results, shows this with the timelines.'),
   ];
 }

@@ -1,11 +1,14 @@
 // What a written page holds, as bytes: the length of a JSON text, that text, then the typed arrays that it points to.
 import { roundUp } from '../core/numbers.ts';
 import type { DiffOptions } from '../diff/diff.ts';
+import type { Optimization } from '../result/optimization.ts';
 import type { Analysis } from '../session/analysis.ts';
 
 export interface PageData {
   /** One, or a before and an after. */
   readonly analyses: readonly Analysis[];
+  /** What `optimize` found, where the analyses are of its traces. */
+  readonly optimization?: Optimization;
   readonly diffOptions?: DiffOptions;
 }
 

@@ -11,23 +11,25 @@ import { FileButton } from './parts/controls.tsx';
 import { hideTip, Tip } from './parts/tip.tsx';
 import { closePanel } from './report/attention.ts';
 import { Compare } from './report/compare.tsx';
+import { Optimized } from './report/optimized.tsx';
 import { ReportView } from './report/report-view.tsx';
 import { Welcome } from './report/welcome.tsx';
 import { droppedFiles } from './state/dropped.ts';
 import { rescueFocus, usePlaceMemory } from './state/place.ts';
 import { linkTo, route, VIEWS, type View } from './state/route.ts';
-import { current, dropFiles, openFiles, sides } from './state/session.ts';
+import { current, dropFiles, openFiles, optimized, sides } from './state/session.ts';
 import { isDark, switchTheme } from './state/theme.ts';
 import { problem, progress, stopWork } from './state/work.ts';
 
 const TITLES: Readonly<Record<View, string>> = {
+  result: 'Result',
   report: 'Report',
   compare: 'Compare',
   launch: 'Launch',
   gemm: 'GEMM',
   sm: 'SM',
 };
-const OTHER_VIEWS = { compare: Compare, launch: LaunchExplorer, gemm: GemmExplorer, sm: SmExplorer };
+const OTHER_VIEWS = { result: Optimized, compare: Compare, launch: LaunchExplorer, gemm: GemmExplorer, sm: SmExplorer };
 
 function Status(): VNode | null {
   const state = progress.value ? 'working' : problem.value && 'failed';
@@ -98,7 +100,9 @@ function Body({ view }: { view: View }): VNode {
 }
 
 export function App(): VNode {
-  const views = VIEWS.filter((view) => view !== 'compare' || sides.value.length > 1);
+  const views = VIEWS.filter((view) =>
+    view === 'compare' ? sides.value.length > 1 : view !== 'result' || optimized.value,
+  );
   const view = views.find((each) => each === route.value.view) ?? 'report';
   usePlaceMemory(view, current.value?.id);
   return (

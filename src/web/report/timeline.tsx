@@ -43,9 +43,18 @@ const launchesIn = (rows: readonly Row[], marked: readonly LaneIndex[] | null): 
     .flatMap(({ spans }) => Array.from(spans.startUs, (startUs, row): Launch => [startUs, spans.durationUs[row]!]))
     .sort((a, b) => a[0] - b[0]);
 
-export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonly Kernel[] }): VNode {
+interface TimelineProps {
+  readonly tracks: Tracks;
+  readonly kernels: readonly Kernel[];
+  /** For one of several that show the same length of time. The selection is the report's, so these have none. */
+  readonly compared?: { readonly title: string; readonly spanUs: number };
+}
+
+const NONE_CHOSEN: ReadonlySet<number> = new Set();
+
+export function Timeline({ tracks, kernels, compared }: TimelineProps): VNode {
   const rows = useMemo(() => layOut(tracks), [tracks]);
-  const wholeUs = Math.max(NARROWEST_US, tracks.durationUs);
+  const wholeUs = Math.max(NARROWEST_US, tracks.durationUs, compared?.spanUs ?? 0);
   const fitted = ({ fromUs, toUs }: Stretch): Stretch => {
     const lengthUs = clamp(toUs - fromUs, NARROWEST_US, wholeUs);
     const startUs = clamp((fromUs + toUs - lengthUs) / 2, 0, wholeUs - lengthUs);
@@ -54,10 +63,10 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
   const stepAt = (timeUs: number): Stretch => {
     const { index } = rows[0]!;
     const step = Math.max(0, index.lastStartedBy(timeUs));
-    return fitted(around(index.spans.startUs[step]!, index.spans.durationUs[step]!, 0));
+    return fitted(around(index.spans.startUs[step]!, compared?.spanUs ?? index.spans.durationUs[step]!, 0));
   };
   const [view, setView] = useState(() => stepAt(wholeUs / 2));
-  const { marked: chosen } = selection.value;
+  const chosen = compared ? NONE_CHOSEN : selection.value.marked;
   const marked = useMemo(() => (chosen.size > 0 ? rows.map(({ index }) => index.only(chosen)) : null), [rows, chosen]);
   const height = rows.at(-1)!.top + rows.at(-1)!.height + 4;
   const [canvas, width] = useCanvas(height, (surface) =>
@@ -132,7 +141,7 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
   function onPointerUp(event: PointerEvent): void {
     const found = spanAt(event);
     const kernel = found ? found.row.index.spans.kernel[found.span]! : -1;
-    if (drag.current?.moved === false) kernel >= 0 ? selectByPointer(kernel, event) : clearSelection();
+    if (drag.current?.moved === false && !compared) kernel >= 0 ? selectByPointer(kernel, event) : clearSelection();
     drag.current = null;
   }
 
@@ -165,10 +174,10 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
 
   return (
     <Section
-      title="Timeline"
+      title={compared?.title ?? 'Timeline'}
       aside={
         <div class="tools">
-          <button type="button" disabled={!marked} onClick={toNextLaunch}>
+          <button type="button" hidden={Boolean(compared)} disabled={!marked} onClick={toNextLaunch}>
             Next launch
           </button>
           <button type="button" onClick={() => setView(stepAt(middleUs))}>
@@ -206,7 +215,7 @@ export function Timeline({ tracks, kernels }: { tracks: Tracks; kernels: readonl
         onPointerLeave={hideTip}
         {...{ onPointerMove, onPointerUp, onWheel, onKeyDown }}
       />
-      <p class="note">
+      <p class="note" hidden={Boolean(compared)}>
         Drag or use A and D to move; W and S, or the wheel after a click, to zoom. N goes to the selection's next
         launch. Striped efficiency is not known. The two critical lanes are the critical path, as recorded.
         {tracks.omittedEvents > 0 &&

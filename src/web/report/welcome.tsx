@@ -24,6 +24,7 @@ export function Welcome(): VNode {
           ['Counters', 'Nsight Compute, as .ncu-rep, CSV or text'],
           ['Builds', 'The output of ptxas -v or cuobjdump -res-usage'],
           ['Several', 'Two runs are compared, and ranks merged. Counters or a log are joined to their trace.'],
+          ['Results', 'The folder that warpsight optimize leaves'],
           ['Packed', 'A folder, or a tar or zip archive of one'],
         ]}
       />

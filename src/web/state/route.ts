@@ -1,7 +1,7 @@
 // The view and the explorer's settings live in the address, as #launch?gpu=h100-sxm&blocks=512.
 import { signal } from '@preact/signals';
 
-export const VIEWS = ['report', 'compare', 'launch', 'gemm', 'sm'] as const;
+export const VIEWS = ['result', 'report', 'compare', 'launch', 'gemm', 'sm'] as const;
 export type View = (typeof VIEWS)[number];
 const EXPLORERS: readonly View[] = ['launch', 'gemm', 'sm'];
 export type Settings = Readonly<Record<string, string | number | null | undefined>>;

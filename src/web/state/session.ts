@@ -4,6 +4,7 @@
 import { batch, computed, signal } from '@preact/signals';
 import type { DiffOptions } from '../../diff/diff.ts';
 import { DATA_ELEMENT_ID, decodePageData } from '../../report/page-data.ts';
+import type { Optimization } from '../../result/optimization.ts';
 import type { Analysis } from '../../session/analysis.ts';
 import { type DatedFile, inOrder, type OrderedBy } from '../../session/pair.ts';
 import type { PageFile, RunInputs, RunResult } from '../worker/messages.ts';
@@ -19,6 +20,8 @@ export interface OpenRun {
   readonly inputs: RunInputs | null;
   readonly isSaved: boolean;
   readonly dated: readonly DatedFile[];
+  /** Set on the runs of an `optimize`. */
+  readonly optimization?: Optimization;
   /** Null until it has been made from these inputs. */
   readonly analysis: Analysis | null;
 }
@@ -34,6 +37,12 @@ let runsMade = 0;
 /** One run, or a before and an after. */
 export const sides = computed(() => applied.value.map(({ analysis, ...run }): Side => ({ ...run, ...analysis! })));
 export const current = computed((): Side | undefined => sides.value.find(({ id }) => id === shownId.value));
+/** Its runs are in the order in which they were made, however the comparison is turned. */
+export const optimized = computed(() => {
+  const runs = sides.value.filter(({ optimization }) => optimization).sort((a, b) => a.id - b.id);
+  const result = runs[0]?.optimization;
+  return result && runs.length === (result.file ? 2 : 1) ? { result, runs } : null;
+});
 /** What the fields show. Null where there is nothing to edit, as while other files are being opened. */
 export const currentInputs = computed(() => wanted.value.find(({ id }) => id === shownId.value)?.inputs ?? null);
 /** Null where the user chose the order. */
@@ -41,11 +50,12 @@ export const orderedBy = signal<OrderedBy | null>(null);
 export const diffOptions = signal<DiffOptions>({});
 
 const inputsOf = (files: readonly PageFile[]): RunInputs => ({ files, leftOut: [], shapesFrom: [], options: {} });
-const finished = (run: OpenRun, { analysis, isSaved, dated, ...group }: RunResult): OpenRun => ({
+const finished = (run: OpenRun, { analysis, isSaved, dated, optimization, ...group }: RunResult): OpenRun => ({
   id: run.id,
   inputs: { ...run.inputs!, ...group },
   isSaved,
   dated,
+  optimization: optimization ?? run.optimization,
   analysis,
 });
 const newRun = (inputs: RunInputs | null, analysis: Analysis | null = null): OpenRun => ({
@@ -81,7 +91,8 @@ async function attemptChange(
   const isNew = made.every(({ id }) => id !== shownId.value);
   if (isNew) diffOptions.value = {};
   apply(made);
-  if (isNew || made.length !== sideCount) show(made.length > 1 ? 'compare' : 'report');
+  if (isNew || made.length !== sideCount)
+    show(isNew && optimized.value ? 'result' : made.length > 1 ? 'compare' : 'report');
 }
 
 function want(runs: readonly OpenRun[], arrange = (made: readonly OpenRun[]) => made): Promise<void> {
@@ -193,6 +204,8 @@ export async function openOwnResult(): Promise<void> {
   if (!bytes) return;
   const data = decodePageData(bytes);
   diffOptions.value = data.diffOptions ?? {};
-  apply(data.analyses.map((analysis) => newRun(null, analysis)));
-  if (data.analyses.length > 1 && location.hash === '') show('compare', 'replace');
+  apply(data.analyses.map((analysis) => ({ ...newRun(null, analysis), optimization: data.optimization })));
+  if (location.hash !== '') return;
+  if (optimized.value) show('result', 'replace');
+  else if (data.analyses.length > 1) show('compare', 'replace');
 }

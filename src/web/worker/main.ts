@@ -1,12 +1,15 @@
 // Reads and diagnoses dropped files, off the page's thread. It answers one request.
 import { unique } from '../../core/collections.ts';
 import { InputError } from '../../core/input-error.ts';
+import { decodeText } from '../../core/text.ts';
 import { type Analysis, analyzeRun } from '../../session/analysis.ts';
-import { arrange } from '../../session/arrange.ts';
-import { byPath, labelOf, partsOf } from '../../session/files.ts';
+import { arrange, type Group } from '../../session/arrange.ts';
+import { about, byPath, labelOf, partsOf } from '../../session/files.ts';
+import { isOptimizeResult, parseOptimization, runsBeside } from '../../session/optimized.ts';
 import { type RankReader, type RankSettings, rankReader } from '../../session/ranks.ts';
 import { isCapture } from '../../session/shapes.ts';
-import type { PageFile, Reply, Request, RunInputs, RunResult } from './messages.ts';
+import { bytesOf } from './blob-bytes.ts';
+import type { Outcome, PageFile, Reply, Request, RunInputs, RunResult } from './messages.ts';
 import { readPageFile, seemsSavedReport, seemsTrace, unpacked } from './page-files.ts';
 
 const reply = (message: Reply, transfer: Transferable[] = []): void => postMessage(message, { transfer });
@@ -54,20 +57,36 @@ async function resultOf(run: RunInputs): Promise<RunResult> {
   return { files, leftOut, shapesFrom: run.shapesFrom, analysis, ...kind };
 }
 
-async function answer(request: Request): Promise<void> {
+async function optimizedRuns(result: PageFile, files: readonly PageFile[]): Promise<RunResult[]> {
+  const optimization = await about(result.path, async () => parseOptimization(decodeText(await bytesOf(result.blob))));
+  const runs: RunResult[] = [];
+  for (const own of runsBeside(result, files))
+    runs.push({ ...(await resultOf({ files: own, leftOut: [], shapesFrom: [], options: {} })), optimization });
+  if (runs.length === 0) throw new InputError(`${result.path}: it needs its traces; open its whole folder`);
+  return runs;
+}
+
+async function openedRuns(opened: Group<PageFile>): Promise<Outcome> {
+  const result = opened.files.find(isOptimizeResult);
+  if (result) return { results: await optimizedRuns(result, opened.files), notice: null };
   const results: RunResult[] = [];
-  let notice: string | null = null;
-  if ('runs' in request) for (const run of request.runs) results.push(await resultOf(run));
-  else {
-    const opened = await unpacked(request.opened.toSorted(byPath));
-    for (const side of await arrange(opened, seemsTrace, (run) => analyze({ ...run, options: {} })))
-      results.push({ ...side, ...(await kindOf(side.files)) });
-    const unplaced = opened.files.filter(
-      (file) => !results.some(({ files, shapesFrom }) => files.includes(file) || shapesFrom.includes(file)),
-    );
-    if (unplaced.length > 0)
-      notice = `Left out ${labelOf(unplaced.map(({ path }) => path))}, which could be of either run. Open a run's report, and add it there.`;
-  }
+  for (const side of await arrange(opened, seemsTrace, (run) => analyze({ ...run, options: {} })))
+    results.push({ ...side, ...(await kindOf(side.files)) });
+  const placed = new Set(results.flatMap(({ files, shapesFrom }) => [...files, ...shapesFrom]));
+  const unplaced = opened.files.filter((file) => !placed.has(file)).map(({ path }) => path);
+  const notice = `Left out ${labelOf(unplaced)}, which could be of either run. Open a run's report, and add it there.`;
+  return { results, notice: unplaced.length > 0 ? notice : null };
+}
+
+async function outcomeOf(request: Request): Promise<Outcome> {
+  if ('opened' in request) return openedRuns(await unpacked(request.opened.toSorted(byPath)));
+  const results: RunResult[] = [];
+  for (const run of request.runs) results.push(await resultOf(run));
+  return { results, notice: null };
+}
+
+async function answer(request: Request): Promise<void> {
+  const { results, notice } = await outcomeOf(request);
   const columns = results
     .flatMap(({ analysis }) => analysis.tracks?.lanes ?? [])
     .flatMap(({ spans }) => Object.values(spans));

@@ -1,3 +1,4 @@
+import type { Optimization } from '../../result/optimization.ts';
 import type { RunOptions } from '../../session/analysis.ts';
 import type { Arranged, Group } from '../../session/arrange.ts';
 import type { DatedFile } from '../../session/pair.ts';
@@ -18,6 +19,8 @@ export type Request = { readonly opened: readonly PageFile[] } | { readonly runs
 export interface RunResult extends Arranged<PageFile> {
   /** The files that say when the run was: its traces, since a log or counters may be from any time. */
   readonly dated: readonly DatedFile[];
+  /** On the runs of a folder that `optimize` left. */
+  readonly optimization?: Optimization;
   /** A saved report is shown as it stands, and takes no settings. */
   readonly isSaved: boolean;
 }
