@@ -3,8 +3,8 @@
 //   npx tsx scripts/fit-gemm.ts [--keep-constants] data/gemm [MORE_FOLDERS...]
 //
 // A table is named GPU_ID.csv or GPU_ID.anything.csv, with dtype, layout, m, n, k, time_us and maybe batch.
-// Every third row is left out of the fit. Half of those are left out of cuBLAS's habits on Hopper too, which go to
-// habits.json, and errors are taken on the rows that no fit saw. A card without a set of its own
+// Every third row is left out of the fit. Half of those are left out of the correction for Hopper too, which goes to
+// cublas-correction.json, and errors are taken on the rows that no fit saw. A card without a set of its own
 // is not fitted at all. A set whose card has no table here keeps its constants and errors.
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
@@ -22,10 +22,14 @@ import {
   type MeasuredError,
 } from '../src/model/gemm/constants.ts';
 import { type Cost, CostModel } from '../src/model/gemm/cost.ts';
-import { type HabitNetwork, habitTraits, withHabits } from '../src/model/gemm/habits.ts';
+import {
+  type CorrectionNetwork,
+  correctionFeatures,
+  withCublasCorrection,
+} from '../src/model/gemm/cublas-correction.ts';
 import { type GemmProblem, type GemmType, type Layout, productKind } from '../src/model/gemm/problem.ts';
 import { searchTilings } from '../src/model/gemm/search.ts';
-import { fitHabits } from './fit-habits.ts';
+import { fitCorrection } from './fit-cublas-correction.ts';
 
 interface Sample {
   readonly problem: GemmProblem;
@@ -42,7 +46,7 @@ interface Trial {
 const NUDGE = 0.001;
 const PRIOR_WEIGHT = 0.4;
 const OUTPUT = 'src/model/gemm/fitted.json';
-const HABITS_OUTPUT = 'src/model/gemm/habits.json';
+const CORRECTION_OUTPUT = 'src/model/gemm/cublas-correction.json';
 const ROUNDS = 24;
 const FEWEST_FOR_AN_ERROR = 20;
 
@@ -168,13 +172,13 @@ function fit(gpu: Gpu, samples: readonly Sample[], start: GemmConstants, free: R
 function errorsOf(
   gpu: Gpu,
   constants: GemmConstants,
-  habits: HabitNetwork,
+  correction: CorrectionNetwork,
   samples: readonly Sample[],
 ): MeasuredError[] {
   const chosen = choose(gpu, constants, samples);
   const scored = samples.map(({ problem, us }, index) => ({
     kind: productKind(problem),
-    error: Math.abs(withHabits(gpu, problem, [chosen[index]!], habits)[0]!.us / us - 1),
+    error: Math.abs(withCublasCorrection(gpu, problem, [chosen[index]!], correction)[0]!.us / us - 1),
   }));
   return [['all', scored] as const, ...groupBy(scored, ({ kind }) => kind)]
     .filter(([, some]) => some.length >= FEWEST_FOR_AN_ERROR)
@@ -213,26 +217,26 @@ for (const { set, card, free } of flags['keep-constants'] ? [] : FITS) {
     fitted.constants[set] = fit(findGpu(card), samples, set === 'hopper' ? PRIOR : fitted.constants.hopper, free);
 }
 
-const HABITS_CARD = findGpu('h100-sxm');
-const isLeftOutOfHabits = (_: Sample, index: number): boolean => index % 6 === 5;
-const seen = tables.get(HABITS_CARD.id)?.filter((sample, index) => !isLeftOutOfHabits(sample, index));
+const CORRECTION_CARD = findGpu('h100-sxm');
+const isLeftOutOfCorrection = (_: Sample, index: number): boolean => index % 6 === 5;
+const seen = tables.get(CORRECTION_CARD.id)?.filter((sample, index) => !isLeftOutOfCorrection(sample, index));
 if (seen) {
-  const network = fitHabits(
-    choose(HABITS_CARD, fitted.constants.hopper, seen).map((best, index) => ({
-      traits: habitTraits(HABITS_CARD, seen[index]!.problem, best),
+  const network = fitCorrection(
+    choose(CORRECTION_CARD, fitted.constants.hopper, seen).map((best, index) => ({
+      features: correctionFeatures(CORRECTION_CARD, seen[index]!.problem, best),
       logFactor: Math.log(seen[index]!.us / best.us),
     })),
   );
-  writeFileSync(HABITS_OUTPUT, `[\n${network.map((unit) => JSON.stringify(unit)).join(',\n')}\n]\n`);
+  writeFileSync(CORRECTION_OUTPUT, `[\n${network.map((unit) => JSON.stringify(unit)).join(',\n')}\n]\n`);
 }
-const habits: HabitNetwork = JSON.parse(readFileSync(HABITS_OUTPUT, 'utf8'));
+const correction: CorrectionNetwork = JSON.parse(readFileSync(CORRECTION_OUTPUT, 'utf8'));
 
 for (const [id, samples] of tables) {
   const gpu = findGpu(id);
   const unseen = FITS.some(({ card }) => card === id)
-    ? samples.filter(id === HABITS_CARD.id ? isLeftOutOfHabits : isLeftOut)
+    ? samples.filter(id === CORRECTION_CARD.id ? isLeftOutOfCorrection : isLeftOut)
     : samples;
-  fitted.errors[id] = errorsOf(gpu, fitted.constants[constantSetFor(gpu)], habits, unseen);
+  fitted.errors[id] = errorsOf(gpu, fitted.constants[constantSetFor(gpu)], correction, unseen);
   console.log(id, fitted.errors[id].map(({ of, mean }) => `${of} ${(100 * mean).toFixed(1)}%`).join(', '));
 }
 writeFileSync(OUTPUT, `${JSON.stringify(fitted, null, 2)}\n`);

@@ -41,7 +41,7 @@ def make_step(name: str, case: str) -> Step:
     from sample_models import SAMPLES
 
     sample = SAMPLES[name]
-    has = {case, *sample.habits.split()}
+    has = {case, *sample.correction.split()}
     batch = max(1, int(sample.batch * {"batch-x2": 2, "batch-half": 0.5}.get(case, 1))) if DEVICE == "cuda" else 2
     with torch.device(DEVICE):
         model, inputs = sample.build("sdpa" if "fuse-attention" in has else "eager"), sample.inputs(batch)
@@ -133,7 +133,7 @@ class Recorder:
         from sample_models import SAMPLES
 
         sample = SAMPLES[self.name]
-        us = step_us(step, 1) // NEW_TOKENS if "generates" in sample.habits else step_us(step, 3)
+        us = step_us(step, 1) // NEW_TOKENS if "generates" in sample.correction else step_us(step, 3)
         with (self.folder / "times.csv").open("a") as times:
             print(self.name, sample.batch, case, us, sep=",", file=times)
 
@@ -183,7 +183,7 @@ class Recorder:
             pass
         plan = schedule(wait=0, warmup=1, active=2, repeat=1)
         recordings = {"plain": profile(record_shapes=True, schedule=plan), "bare": profile(schedule=plan), "changed": profile()}
-        for kind, recording in list(recordings.items())[: 0 if "generates" in sample.habits else 3]:
+        for kind, recording in list(recordings.items())[: 0 if "generates" in sample.correction else 3]:
             with self.turn(), recording:
                 for case in list(steps) if kind == "changed" else ["none"] * 3:
                     with record_function(case) if kind == "changed" else contextlib.nullcontext():

@@ -19,7 +19,7 @@ class Sample:
     batch: int
     changes: str
     optimizer: str | None = "AdamW"
-    habits: str = ""
+    correction: str = ""
     """Changes that the plain step has already, and faults that it has."""
     cold_steps: int = 0
     """If set, this many steps are also recorded in a fresh process, under a bare `profile()`."""
@@ -113,7 +113,7 @@ SAMPLES = {
     ),
     "gpt2": Sample(
         public("GPT2LMHeadModel", "GPT2Config", n_layer=2, use_cache=False), text(256), 6,
-        f"{TRAINED} keep-cache", habits="fuse-attention empties-cache reads-loss", cold_steps=8,
+        f"{TRAINED} keep-cache", correction="fuse-attention empties-cache reads-loss", cold_steps=8,
     ),
     "bert_inference": Sample(
         public("BertModel", "BertConfig", num_hidden_layers=4), text(256, labelled=False), 32,
@@ -122,11 +122,11 @@ SAMPLES = {
     "roberta": Sample(public("RobertaForMaskedLM", "RobertaConfig", num_hidden_layers=2, vocab_size=16000), text(256), 16, f"{TRAINED} fuse-attention"),
     "vit": Sample(
         public("ViTForImageClassification", "ViTConfig", num_hidden_layers=2, num_labels=100), pictures(224), 48,
-        "fuse-elementwise cuda-graph fuse-optimizer fuse-attention", habits="mixed-precision",
+        "fuse-elementwise cuda-graph fuse-optimizer fuse-attention", correction="mixed-precision",
     ),
     "llama": Sample(
         public("LlamaForCausalLM", "LlamaConfig", use_cache=False, vocab_size=16000, **LLAMA), text(1024), 4,
-        "fuse-elementwise cuda-graph fuse-optimizer fuse-attention", habits="bf16",
+        "fuse-elementwise cuda-graph fuse-optimizer fuse-attention", correction="bf16",
     ),
     "resnet": Sample(
         public("ResNetForImageClassification", "ResNetConfig", depths=[1, 1, 1, 1], **RESNET), pictures(224), 96,

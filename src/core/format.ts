@@ -1,6 +1,9 @@
 // Numbers as they appear in sentences and tables: three significant digits, with a unit.
 
-/** The first of these takes longer to make than a small profile does to read, so none is made before it is needed. */
+/**
+ * Makes a value when it is first needed. The first `Intl` formatter takes longer to make than a small profile takes to
+ * read.
+ */
 function once<Made>(make: () => Made): () => Made {
   let made: Made | undefined;
   return () => {

@@ -10,12 +10,16 @@ function decimalMarkOf(cell: string): ',' | '.' | null {
   const [, whole, mark, tail] = /^[-+]?([\d.,]*?)([.,])(\d+)(?:e[-+]?\d+)?$/i.exec(cell.replace(SPACERS, '')) ?? [];
   if (!mark) return null;
   const other = mark === ',' ? '.' : ',';
-  // Twice, a mark can only group; and an address such as 127.0.0.1 is no number.
+  // A mark that occurs twice groups thousands, as in 1.234.567, so the decimal mark is the other one. 127.0.0.1 is no
+  // number.
   if (whole!.includes(mark)) return tail!.length === 3 ? other : null;
   return tail!.length !== 3 || whole!.includes(other) || /^0?$|^\d{4}/.test(whole!) ? (mark as ',' | '.') : null;
 }
 
-/** Returns a parser that gives NaN for `n/a` and the like. Where no cell shows the mark, three digits follow a group's. */
+/**
+ * Returns a parser that gives NaN for `n/a` and the like. Where no cell shows the decimal mark, 1,234 and 1.234 are
+ * both 1234.
+ */
 export function numberParserFor(cells: Iterable<string>): (cell: string) => number {
   const votes = { ',': 0, '.': 0 };
   for (const cell of cells) {

@@ -1,4 +1,5 @@
-// Profiles in, Report out. One leads; the others lend their counters and compiler facts to its kernels.
+// Turns profiles into a report. The report is about one of them; the others add their counters and compiler facts to
+// its kernels.
 import { getOrCreate } from '../core/collections.ts';
 import { listed } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
@@ -10,7 +11,7 @@ import type { Report } from '../result/report.ts';
 import { diagnoseRecords } from './counters/diagnose-records.ts';
 import { type Evidence, evidenceFrom } from './counters/evidence.ts';
 import { type JoinTarget, RecordIndex } from './counters/join.ts';
-import { withLentCode } from './counters/lent-code.ts';
+import { withSourcePages } from './counters/join-source-page.ts';
 import { evidenceWarnings } from './counters/record-warnings.ts';
 import { withoutRepeats } from './counters/repeats.ts';
 import { diagnoseTimeline, type TimelineOptions } from './stages.ts';
@@ -26,8 +27,8 @@ export interface DiagnoseOptions extends TimelineOptions {
   readonly shapesFrom?: readonly Profile[];
 }
 
-/** Hears of what the page draws from, and a report does not hold. */
-export interface Onlooker {
+/** Callbacks for what the page needs and a report does not hold. */
+export interface DiagnosisListener {
   readonly onTracks?: (tracks: Tracks) => void;
   /** With the peaks that were used, which a profile may have changed from the catalogue's. */
   readonly onCard?: (gpu: Gpu | null) => void;
@@ -42,8 +43,11 @@ function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDe
   return { name: null, computeCapability: null, smCount: null, memoryBytes: null, ...device, vendor };
 }
 
-/** A trace leads, else the counters, else the logs. Several of the leading kind of record are read as one. */
-function leadAndLenders(profiles: readonly Profile[]): [Profile, Profile[]] {
+/**
+ * The profile that the report is about (a trace, else the counters, else the logs), and the others. Several of its kind
+ * are read as one.
+ */
+function leadAndEvidence(profiles: readonly Profile[]): [Profile, Profile[]] {
   const traces = profiles.filter(({ format }) => LEADS.includes(format));
   if (traces.length > 1)
     throw new InputError(
@@ -71,11 +75,11 @@ function requireOneCard(profiles: readonly Profile[]): void {
 export function diagnose(
   given: readonly Profile[],
   options: DiagnoseOptions = {},
-  { onTracks, onCard }: Onlooker = {},
+  { onTracks, onCard }: DiagnosisListener = {},
 ): Report {
-  const profiles = withLentCode(withoutRepeats(given));
+  const profiles = withSourcePages(withoutRepeats(given));
   requireOneCard(profiles);
-  const [profile, lenders] = leadAndLenders(profiles);
+  const [profile, others] = leadAndEvidence(profiles);
   const hasTimeline = profile.records.length === 0;
   const devices = hasTimeline ? devicesByWork(profile) : [...new Set(profile.records.map(({ device }) => device))];
   const main = options.device ?? devices[0] ?? 0;
@@ -88,7 +92,7 @@ export function diagnose(
   const described =
     profile.devices.length > 0
       ? profile
-      : { ...profile, devices: lenders.flatMap((lender) => lender.devices).slice(0, 1) };
+      : { ...profile, devices: others.flatMap((other) => other.devices).slice(0, 1) };
   const identified = new Map<number, IdentifiedDevice>();
   const deviceAt = (index: number): IdentifiedDevice =>
     getOrCreate(identified, index, () =>
@@ -98,18 +102,18 @@ export function diagnose(
   onCard?.(gpu);
   const computeCapability = sms?.architecture.computeCapability ?? null;
 
-  const lent = new RecordIndex(lenders.flatMap(({ records }) => records));
+  const recordIndex = new RecordIndex(others.flatMap(({ records }) => records));
   const joined = (target: JoinTarget): Evidence =>
-    evidenceFrom(lent.countersFor(target), lent.buildFor(target, computeCapability), deviceAt(main));
+    evidenceFrom(recordIndex.countersFor(target), recordIndex.buildFor(target, computeCapability), deviceAt(main));
   const body = hasTimeline
     ? diagnoseTimeline(
         profile,
-        { main, devices, deviceAt, joined: lenders.length > 0 ? joined : null, onTracks },
+        { main, devices, deviceAt, joined: others.length > 0 ? joined : null, onTracks },
         options,
       )
     : diagnoseRecords(profile, deviceAt, joined);
   const unjoined: Warning[] =
-    lenders.length > 0 && lent.matchedCount === 0
+    others.length > 0 && recordIndex.matchedCount === 0
       ? [{ code: 'nothing-joined', message: 'No kernel of the other files matches one here by name, launch and time.' }]
       : [];
 

@@ -104,7 +104,7 @@ function joined(work: TimedWork, { from, to }: Move, { memoryUs, tensorUs, restU
   const fixedUs = (launchPartUs(work) * from.boostMhz) / to.boostMhz;
   const busyUs = (memoryUs ** RETIME.overlap + (tensorUs + restUs) ** RETIME.overlap) ** (1 / RETIME.overlap);
   const us = fixedUs + busyUs;
-  // The memory's time counts whole, and the SMs' only for what it adds to that.
+  // Memory and the SMs overlap. All of the memory's time is charged to it, and the SMs get only the time beyond that.
   const memory = memoryUs / us || 0;
   const compute = ((busyUs - memoryUs) * tensorUs) / (tensorUs + restUs) / us || 0;
   return { us, shares: { 'memory-bandwidth': memory, compute, overhead: 1 - memory - compute } };
@@ -144,7 +144,8 @@ export function retime(work: TimedWork, cost: OpCost, growth: Growth, move: Move
   const busyUs = work.us - launchPartUs(work);
 
   const expectedMemoryUs = deviceMemoryUs(from, cost, 1);
-  // Work that beat its bytes' time moves fewer than its shapes say, and will there too.
+  // Work that ran faster than its bytes allow moves fewer bytes than its shapes say, and will do so on the other card
+  // too.
   const movedShare = Math.min(1, busyUs / expectedMemoryUs || 1);
   const smUs = smPartUs(busyUs, Math.min(busyUs, expectedMemoryUs));
   const idealTensorUs = (gpu: Gpu): number =>
@@ -168,7 +169,10 @@ export type Leaning = 'streams' | 'decodes' | 'multiplies' | 'unknown';
 const MEMORY_SHARES: Readonly<Record<Leaning, number>> = { streams: 0.8, decodes: 0.95, multiplies: 0.6, unknown: 0.5 };
 
 export interface Scaled extends Retimed {
-  /** If the one figure of the card that helps it most, or least, bounds it. */
+  /**
+   * The ends of the range: as if the work were bound by the card's figure that improves most, or by the one that
+   * improves least.
+   */
   readonly leastUs: number;
   readonly mostUs: number;
 }

@@ -60,16 +60,16 @@ export async function analyzePaths(
   };
   try {
     const given = await filesOf(paths, store);
-    const lending = await filesOf([shapesFrom].flat(), store);
+    const shapeSources = await filesOf([shapesFrom].flat(), store);
     const files = [...given.files, ...(await capturesBeside(paths, given.files))];
-    const leftOut = [...given.leftOut, ...lending.leftOut];
-    const run = { label, files, shapesFrom: lending.files, leftOut, options };
+    const leftOut = [...given.leftOut, ...shapeSources.leftOut];
+    const run = { label, files, shapesFrom: shapeSources.files, leftOut, options };
     const analysis = await analyzeRun(run, platform);
     const { job } = analysis.report;
     return {
       ...analysis,
       ...(job && opensRanks && { ranks: await ranksForPage(job, run, platform) }),
-      files: [...paths, shapesFrom, ...[...files, ...lending.files].map(({ path }) => path)].flat(),
+      files: [...paths, shapesFrom, ...[...files, ...shapeSources.files].map(({ path }) => path)].flat(),
     };
   } finally {
     await Promise.all(threads.map((thread) => thread.close()));

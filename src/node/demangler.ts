@@ -5,7 +5,7 @@ import { type Demangler, type DemanglerGlue, linkDemangler } from '../profile/de
 async function instantiate(): Promise<Demangler> {
   const read = (name: string): Buffer =>
     readFileSync(createRequire(import.meta.url).resolve(`gecko-profiler-demangle/${name}`));
-  // Not every Node takes the glue for a module at its own path.
+  // Some versions of Node take the package's JavaScript for CommonJS when it is imported from its own path.
   const glue: DemanglerGlue = await import(`data:text/javascript;base64,${read('index_bg.js').toString('base64')}`);
   return linkDemangler(glue, read('index_bg.wasm'));
 }

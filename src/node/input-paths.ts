@@ -21,7 +21,7 @@ async function collect(folder: string, depth: number, files: StoredFile[] = []):
   for (const name of (await readdir(folder)).filter((each) => !isNeverAProfile(each)).sort(byName)) {
     const path = join(folder, name);
     const found = await stat(path).catch(() => null);
-    // A broken link is kept, so that its rank is missed aloud.
+    // A broken link stays in the list, so that reading it fails and the report names the missing rank.
     if (!found || found.isFile()) files.push({ path });
     else if (found.isDirectory() && depth < MOST_FOLDER_DEPTH) await collect(path, depth + 1, files);
     if (files.length > MOST_FILES) throw new InputError(`it holds over ${MOST_FILES} files`);
@@ -56,7 +56,7 @@ async function filesAt(path: string, store: Store): Promise<Found> {
 export async function filesOf(paths: readonly string[], store: Store): Promise<Found> {
   const found: Found[] = [];
   for (const path of paths) found.push(await aboutFile(path, () => filesAt(path, store)));
-  // Patterns that overlap name a file twice.
+  // Shell patterns that overlap can name a file twice, and it must count once.
   const byPlace = new Map(found.flatMap(({ files }) => files).map((file) => [file.part ?? resolve(file.path), file]));
   return { files: [...byPlace.values()], leftOut: found.flatMap(({ leftOut }) => leftOut) };
 }

@@ -8,7 +8,10 @@ import { readStored, seemsTrace } from './read-file.ts';
 import { headOf } from './stored-file.ts';
 
 const HEAD_BYTES = 1024;
-/** How `simulate --trace` and `--html` begin their files. The page holds words that a reader looks for. */
+/**
+ * How `simulate --trace` and `--html` begin their files. They may be replaced, though a format's reader would accept
+ * them.
+ */
 const OWN_OUTPUT = /^(\{"displayTimeUnit":"ns","otherData":\{"kernel"|<!doctype html>)/;
 
 async function holdsProfile(path: string): Promise<boolean> {

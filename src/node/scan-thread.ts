@@ -1,4 +1,5 @@
-// Finding a trace's events takes as long as storing them, so for a large file another thread does the first.
+// For a large trace, another thread finds where each event lies while this one stores the events. The two take about
+// equally long.
 import { availableParallelism } from 'node:os';
 import { isMainThread, Worker } from 'node:worker_threads';
 import { InputError } from '../core/input-error.ts';
@@ -18,7 +19,7 @@ export type ScanReply =
   | Scanned
   | { readonly refusal: string };
 
-/** Below these, starting the thread costs what it wins. */
+/** For a smaller file, starting the thread takes as long as it saves. */
 const LEAST_BYTES = { plain: 40e6, packed: 2e6 };
 
 /** Undefined where a thread would not pay. Ranks already have one each. */

@@ -12,7 +12,7 @@ const BATCHES_IN_FLIGHT = 4;
 const { file, batchesUsed } = workerData as ScanOrder;
 const reply = (message: ScanReply): void => parentPort!.postMessage(message);
 
-/** Used in turn, since fresh memory for each batch would cost more than the scan. */
+/** These buffers are reused in rotation, since allocating one for each batch would take longer than the scan. */
 const ring: SharedArrayBuffer[] = [];
 let places = new Int32Array(2 ** 16);
 let placeCount = 0;

@@ -22,7 +22,7 @@ import {
 import { StringTable } from './string-table.ts';
 import { NONE, TableBuilder } from './table.ts';
 
-/** A node for each start of a key. */
+/** A trie: one node for each prefix of a key. */
 type Trie = Map<number | string | null, Trie | number>;
 
 const newTrie = (): Trie => new Map();

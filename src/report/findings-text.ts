@@ -7,9 +7,9 @@ import { shownStepSaving, shownStepUs } from '../result/savings.ts';
 import { limitText } from './limit-text.ts';
 import { type Terminal, wrapped } from './terminal.ts';
 
-/** Good kernels reach more of their floors than this. */
+/** Where the floors come to less than this share of the kernels' time, the report says that there is room. */
 const NEAR_LIMIT_SHARE = 0.5;
-/** A figure this far above its visible parts needs a word. */
+/** A step's saving that is this many times the GPU's gets a sentence on where the rest comes from. */
 const UNEXPLAINED_RATIO = 1.15;
 
 const shownSavingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? 0;

@@ -33,7 +33,7 @@ import { type Column, clipped } from './terminal.ts';
 
 const LONGEST_CELL = 120;
 
-/** The comment breaks up what GitHub would link by itself. */
+/** An empty HTML comment keeps GitHub from turning addresses, @names and #numbers into links. */
 export const escaped = (text: string): string =>
   printable(text)
     .replace(/[\\`*_[\]<>|~&$]/g, '\\$&')

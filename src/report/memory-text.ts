@@ -13,7 +13,7 @@ export const partLabel = (part: MemoryPart): string => (part === 'optimizer stat
 export const memoryTitle = (memory: Memory): string =>
   `Memory at the peak of ${byteSize(peakBytesOf(memory))}${memory.rank === null ? '' : `, on rank ${memory.rank}`}`;
 
-/** The largest first, without the crumbs. */
+/** The largest first, without parts too small to show. */
 export const partsToShow = (memory: Memory): Memory['atPeak'] =>
   memory.atPeak.filter(({ bytes }) => bytes >= 0.002 * peakBytesOf(memory)).sort((a, b) => b.bytes - a.bytes);
 

@@ -32,7 +32,9 @@ export function phaseSentence({ steps: { phases } }: Report): string | null {
 export const findingNumbers = ({ findings }: Report, row: Module): number[] =>
   findings.flatMap(({ fix }, index) => (row.findings.some((each) => each.fix === fix) ? index + 1 : []));
 
-/** The costliest rows, with one for a wrapper and its one costly child. A row's depth is then among these. */
+/**
+ * The costliest modules. A module and its only costly child share a row, and depths count only the rows that are shown.
+ */
 export function modulesToShow({ modules }: Report, most: number): Module[] {
   if (modules.length <= most) return modules;
   const wrappers = new Set<Module>();
@@ -40,7 +42,7 @@ export function modulesToShow({ modules }: Report, most: number): Module[] {
   for (const row of modules) {
     around.length = Math.min(around.length, row.depth - modules[0]!.depth);
     const parent = around.at(-1);
-    // Of the two, the one that is repeated says more, and failing that the outer one.
+    // The shared row is named for whichever of the two is repeated, such as a layer, or else for the outer one.
     if (parent && moduleUs(row) >= WRAPPED * moduleUs(parent))
       if (row.instances === parent.instances) wrappers.add(row);
       else if (around.length > 1) wrappers.add(parent);

@@ -4,7 +4,7 @@ import { unique } from '../core/collections.ts';
 import { InputError } from '../core/input-error.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { FixContext } from '../diagnose/advice/fix.ts';
-import type { DiagnoseOptions, Onlooker } from '../diagnose/diagnose.ts';
+import type { DiagnoseOptions, DiagnosisListener } from '../diagnose/diagnose.ts';
 import type { Tracks } from '../diagnose/tables/tracks.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { listGpus } from '../hardware/lookup.ts';
@@ -41,7 +41,7 @@ export interface RunOptions extends Omit<DiagnoseOptions, 'onReplay'> {
   readonly rank?: number;
 }
 
-export interface Run<File> {
+export interface RunFiles<File> {
   readonly label: string;
   /** Folders and archives are already replaced by what they hold. */
   readonly files: readonly File[];
@@ -71,9 +71,9 @@ async function holdsSeveralTraces<File>(files: readonly File[], { seemsTrace }: 
 }
 
 async function reportOnRun<File extends SessionFile>(
-  { label, files: given, shapesFrom, options: { predict, rank, ...options } }: Run<File>,
+  { label, files: given, shapesFrom, options: { predict, rank, ...options } }: RunFiles<File>,
   platform: Platform<File>,
-  { onReplay, ...onlooker }: Onlooker & Pick<DiagnoseOptions, 'onReplay'>,
+  { onReplay, ...listener }: DiagnosisListener & Pick<DiagnoseOptions, 'onReplay'>,
 ): Promise<{ report: Report; predictions?: Predictions }> {
   const { read, onShare } = platform;
   // Captures with nothing beside them are what the user wants analysed.
@@ -82,8 +82,8 @@ async function reportOnRun<File extends SessionFile>(
   const wereNamed = shapesFrom.length > 0;
   const settings = { options, predict, shapes: { files: wereNamed ? shapesFrom : captures, wereNamed } };
   const reportAlone = (name: string, inputs: readonly Input[]): Promise<Report> =>
-    reportWithShapes(inputs, settings.shapes, read, (lent) =>
-      about(name, () => reportOn(inputs, { ...options, ...lent, onReplay }, onlooker)),
+    reportWithShapes(inputs, settings.shapes, read, (shapes) =>
+      about(name, () => reportOn(inputs, { ...options, ...shapes, onReplay }, listener)),
     );
   if (rank !== undefined) {
     const { file, input } = await about(label, () => readRank(rank, files, read));
@@ -100,7 +100,8 @@ async function reportOnRun<File extends SessionFile>(
   const inputs = [...byFile.values()];
   if (inputs.length === 0) throw noneUsable(refusals);
   onShare(1);
-  // Pipes show only now what they hold, and cannot be read again. Nor need a file that holds several ranks.
+  // A pipe cannot be read twice, so what was read above is used again. That also spares a file of several ranks a
+  // second reading.
   const inFile = inputs.length === 1 && options.device === undefined ? ranksInInput(inputs[0]!) : [];
   const [firstFile] = byFile.keys();
   const ranks = new Map<File, () => Input>(
@@ -117,7 +118,7 @@ async function reportOnRun<File extends SessionFile>(
 }
 
 export async function analyzeRun<File extends SessionFile>(
-  run: Run<File>,
+  run: RunFiles<File>,
   platform: Platform<File>,
 ): Promise<Analysis> {
   if (run.files.length === 0) throw noneUsable(run.leftOut);
@@ -144,7 +145,7 @@ const RANKS_IN_PAGE = { most: 16, events: 1_000_000 };
 /** The ranks of a job that a written page can open: the latest first, with the middle and the earliest one to compare them with. */
 export async function ranksForPage<File extends SessionFile>(
   job: Job,
-  run: Run<File>,
+  run: RunFiles<File>,
   platform: Platform<File>,
 ): Promise<Analysis['ranks']> {
   const byLateness = job.ranks.toSorted((a, b) => b.lateUs - a.lateUs).map(({ rank }) => rank);

@@ -1,6 +1,6 @@
 // What one file holds: a profile, or a report that was saved.
 import { InputError } from '../core/input-error.ts';
-import { type DiagnoseOptions, diagnose, type Onlooker } from '../diagnose/diagnose.ts';
+import { type DiagnoseOptions, type DiagnosisListener, diagnose } from '../diagnose/diagnose.ts';
 import type { Profile, Warning } from '../profile/profile.ts';
 import { readAs } from '../profile/read-profile.ts';
 import { PROFILE_FORMAT_READERS, TRACE_FORMATS } from '../profile/readers/index.ts';
@@ -36,9 +36,9 @@ export const withWarnings = (report: Report, warnings: readonly Warning[]): Repo
 });
 
 /** The report on one trace and its evidence, or a saved report as it stands. */
-export function reportOn(inputs: readonly Input[], options: DiagnoseOptions, onlooker?: Onlooker): Report {
+export function reportOn(inputs: readonly Input[], options: DiagnoseOptions, listener?: DiagnosisListener): Report {
   const saved = inputs.find(isSaved);
-  if (!saved) return diagnose(inputs as readonly Profile[], options, onlooker);
+  if (!saved) return diagnose(inputs as readonly Profile[], options, listener);
   if (options.onReplay) throw new InputError('a saved report holds no events to predict from; give its trace');
   if (inputs.length > 1 || options.shapesFrom)
     throw new InputError('a saved report cannot be joined with other files; analyse its profile again');

@@ -22,10 +22,10 @@ export interface DatedFile extends SessionFile {
 export type OrderedBy = 'names' | 'ages' | 'opening';
 
 /** The earlier run first, whichever was opened first. Names decide, and else the files' ages. */
-export function inOrder<Run>(
-  pair: readonly [Run, Run],
-  filesOf: (run: Run) => readonly DatedFile[],
-): { pair: [Run, Run]; orderedBy: OrderedBy } {
+export function inOrder<Side>(
+  pair: readonly [Side, Side],
+  filesOf: (run: Side) => readonly DatedFile[],
+): { pair: [Side, Side]; orderedBy: OrderedBy } {
   const lead = (figure: (file: DatedFile) => number): number => {
     const [first, second] = pair.map((run) => mean(filesOf(run).map(figure)));
     return first! - second!;

@@ -16,7 +16,10 @@ import { isSaved, reportOn } from './inputs.ts';
 import { namesBothSides } from './pair.ts';
 import { reportWithShapes, type ShapeFiles } from './shapes.ts';
 
-/** A refusal leaves the file out. A misfit ends the work. */
+/**
+ * `refusal`: the file is unusable, and the job goes on without it. `misfit`: an option does not fit the file, which
+ * ends the analysis.
+ */
 export type RankOutcome =
   | { readonly report: Report; readonly predicted?: RankPrediction }
   | { readonly refusal: string }
@@ -41,8 +44,8 @@ export function rankReader<File extends SessionFile>(
       isSoundRank = !isCutShort(input) && (isSaved(input) ? input.hasTimeline : input.gpuEvents.count > 0);
       const heard: { replayed?: FixContext } = {};
       const onReplay = predict && ((replayed: FixContext): void => void Object.assign(heard, { replayed }));
-      const makeReport = (lent: DiagnoseOptions): Promise<Report> =>
-        about(file.path, () => reportOn([input], { ...options, ...lent, onReplay }));
+      const makeReport = (shapes: DiagnoseOptions): Promise<Report> =>
+        about(file.path, () => reportOn([input], { ...options, ...shapes, onReplay }));
       const report = await reportWithShapes([input], shapes, read, makeReport);
       return {
         report,
@@ -50,7 +53,7 @@ export function rankReader<File extends SessionFile>(
       };
     } catch (error) {
       if (!(error instanceof InputError)) throw error;
-      // In a sound rank an option is at fault and not the file, and leaving the rank out could hide the straggler.
+      // If the file itself is sound, the error comes from an option. Leaving such a rank out could hide the straggler.
       return isSoundRank ? { misfit: error.message } : { refusal: error.message };
     }
   };

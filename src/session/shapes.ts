@@ -1,4 +1,5 @@
-// A replayed CUDA graph records no ops. Another trace lends them: an eager run's, or that of the graph's capture.
+// A replayed CUDA graph records no ops. They are taken from another trace: an eager run's, or that of the graph's
+// capture.
 import { InputError } from '../core/input-error.ts';
 import { smallest } from '../core/numbers.ts';
 import { launchesGraphs } from '../diagnose/attribution/graphs/replays.ts';
@@ -27,12 +28,12 @@ function filesForRank<File extends SessionFile>(files: readonly File[], rank: nu
   return files.filter((_, index) => ranks[index] === null || ranks[index] === wanted);
 }
 
-/** Makes the report on `inputs` with the traces that lend them shapes. */
+/** Makes the report on `inputs`, with ops and shapes from the given files. */
 export async function reportWithShapes<File extends SessionFile>(
   inputs: readonly Input[],
   { files, wereNamed }: ShapeFiles<File>,
   read: ReadFile<File>,
-  makeReport: (lent: Pick<DiagnoseOptions, 'shapesFrom'>) => Promise<Report>,
+  makeReport: (shapes: Pick<DiagnoseOptions, 'shapesFrom'>) => Promise<Report>,
 ): Promise<Report> {
   const lead = inputs.find((input) => !isSaved(input) && input.format === 'pytorch');
   const replaysGraphs = lead && !isSaved(lead) && launchesGraphs(lead);
@@ -40,7 +41,7 @@ export async function reportWithShapes<File extends SessionFile>(
   async function readTrace(file: File): Promise<Input> {
     const input = await read(file);
     if (!isSaved(input) && input.format === 'pytorch') return input;
-    throw new InputError(`${file.path}: it is not a PyTorch trace, so it has no shapes to lend`);
+    throw new InputError(`${file.path}: it is not a PyTorch trace, so it has no shapes to give`);
   }
   const { inputs: traces, refusals } = await readEach(filesForRank(files, lead?.rank ?? null), readTrace);
   if (wereNamed && traces.size === 0) throw new InputError(refusals[0]!);

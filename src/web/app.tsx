@@ -33,7 +33,8 @@ const OTHER_VIEWS = { result: Optimized, compare: Compare, launch: LaunchExplore
 
 function Status(): VNode | null {
   const state = progress.value ? 'working' : problem.value && 'failed';
-  // The button that had the focus goes with the bar, and one in the report may go with the result.
+  // When the status bar closes, the focused button may be removed with it or with the old report, so the focus is
+  // restored.
   useLayoutEffect(() => () => void (state && requestAnimationFrame(() => rescueFocus())), [state]);
   if (progress.value)
     return (

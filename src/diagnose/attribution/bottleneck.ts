@@ -23,7 +23,8 @@ export interface TimedKernel extends Achieved {
 // An empty kernel takes 1 to 2 us, so below this most of the time is starting and draining.
 const SHORT_KERNEL_US = 4;
 const COSTLY_TAIL = 0.2;
-// Below the ceilings but this near one, no other cause can be the larger part.
+// A kernel that reaches this share of a peak is taken to be bound by it, since no other cause could explain more of its
+// time.
 const MOSTLY_EXPLAINED = 0.45;
 // Where arithmetic and traffic are about equal, neither hides the other well.
 const BOTH_EXPLAIN = 0.65;
@@ -35,7 +36,8 @@ function bottleneckFromTiming(
   if (isCommunication)
     return { bottleneck: 'communication', reason: 'a collective: its time includes waiting for the other ranks' };
   const [bandwidth, compute] = [bandwidthShare ?? 0, computeShare ?? 0];
-  // Without this the floor's share and the bandwidth's seem to contradict each other.
+  // The floor uses L2's bandwidth and the rate uses device memory's. Unless the reason says so, the two seem to
+  // contradict each other.
   const assumption = floorCountsOnL2
     ? ' if its data comes from device memory; the floor is lower because it takes the data to be in L2, where it would fit'
     : '';

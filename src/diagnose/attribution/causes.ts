@@ -24,7 +24,7 @@ const VECTOR_BYTES = 16;
 const THIN = { side: 32, depth: 128, channels: 16 };
 /** A kernel with less of its op's time than this only prepares or finishes. */
 const LEAST_PASS = 0.15;
-/** Fewer are the seeds of random numbers. */
+/** A tensor of integers with fewer elements than this holds random seeds, not indices. */
 const LEAST_INDICES = 256;
 const NEAR_GOOD_ATTENTION = 1.35;
 

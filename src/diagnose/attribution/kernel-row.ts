@@ -11,7 +11,10 @@ import type { KernelGroup } from './groups.ts';
 
 const MAX_SOURCES = 3;
 
-/** The op knows better than the name, except about the helpers that run beside its main kernel. */
+/**
+ * A kernel's kind comes from its op where that is known. A helper that runs beside the op's main kernel keeps the kind
+ * of its name.
+ */
 export function kindOf({ isCommunication, traits, op }: KernelGroup): KernelKind {
   if (isCommunication) return 'communication';
   return traits.changesLayout ? 'copy' : (op?.cost?.kind ?? traits.kind);

@@ -7,7 +7,7 @@ import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 import { type HostSpan, hostSpan, NestedSpans } from './nested-spans.ts';
 
-/** The ends, rising, of the ops that launch a matrix product and are no layer of a forward pass. */
+/** The end times, in order, of the ops that launch a matrix product and are no layer of a forward pass. */
 function bareProductEndsUs(trace: Trace): Float64Array {
   const { count, op } = trace.profile.gpuEvents;
   const endsUs: number[] = [];

@@ -4,8 +4,8 @@ import { sum } from '../../core/numbers.ts';
 import { NONE } from '../../profile/table.ts';
 import type { CriticalPath, PathPart } from '../../result/report.ts';
 import type { GpuWork, Span, Workload } from '../replay/workload.ts';
+import type { EventTimes } from './event-times.ts';
 import { hostActivities } from './host-activity.ts';
-import type { Schedule } from './schedule.ts';
 import { criticalLinks } from './walk.ts';
 
 export interface PathPiece extends Span {
@@ -21,9 +21,9 @@ const partOf = ({ kind, row }: GpuWork, { trace }: Workload): PathPart =>
   trace.isCommunication(row) ? 'communication' : kind === 'kernel' ? 'compute' : 'copies';
 
 /** The path of each step, in time order. */
-export function pathPieces(workload: Workload, schedule: Schedule): PathPiece[][] {
-  const activitiesIn = hostActivities(workload, schedule);
-  return criticalLinks(workload, schedule).map((links) =>
+export function pathPieces(workload: Workload, times: EventTimes): PathPiece[][] {
+  const activitiesIn = hostActivities(workload, times);
+  return criticalLinks(workload, times).map((links) =>
     links.flatMap((link): PathPiece | PathPiece[] => {
       const { startUs, endUs } = link;
       if (link.on !== 'gpu')
@@ -37,11 +37,11 @@ export function pathPieces(workload: Workload, schedule: Schedule): PathPiece[][
   );
 }
 
-export function criticalPath(workload: Workload, schedule: Schedule): CriticalPath {
+export function criticalPath(workload: Workload, times: EventTimes): CriticalPath {
   const onPathUs = new Map<PathPart, number>();
   const items = new Map<string, CriticalPath['items'][number]>();
   let waitsPerStep = 0;
-  for (const [step, pieces] of pathPieces(workload, schedule).entries()) {
+  for (const [step, pieces] of pathPieces(workload, times).entries()) {
     const { weight } = workload.steps[step]!;
     for (const [index, { part, name, startUs, endUs }] of pieces.entries()) {
       const us = weight * (endUs - startUs);
@@ -53,7 +53,7 @@ export function criticalPath(workload: Workload, schedule: Schedule): CriticalPa
   const allUs = new Map<PathPart, number>();
   for (const item of workload.work) addTo(allUs, partOf(item, workload), item.weight * item.durationUs);
   return {
-    profiled: schedule.isProfiled,
+    profiled: times.isProfiled,
     stepUs: sum(onPathUs.values()),
     parts: (['host', 'compute', 'communication', 'copies', 'gaps'] as const).map((part) => {
       const us = onPathUs.get(part) ?? 0;

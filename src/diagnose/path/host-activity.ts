@@ -7,7 +7,7 @@ import { stepMarkOf } from '../../recognize/steps.ts';
 import type { Span, Workload } from '../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
 import { markAt } from '../steps/marks.ts';
-import type { Schedule } from './schedule.ts';
+import type { EventTimes } from './event-times.ts';
 
 export interface Activity extends Span {
   readonly name: string;
@@ -39,7 +39,7 @@ function outermostRows({ trace, steps, calls }: Workload): number[] {
 }
 
 /** Returns a function that cuts a stretch of host time into activities. Where several overlap, the latest holds. */
-export function hostActivities(workload: Workload, { hostAt }: Schedule): (span: Span) => Activity[] {
+export function hostActivities(workload: Workload, { hostAt }: EventTimes): (span: Span) => Activity[] {
   const { trace } = workload;
   const { startUs } = trace.profile.hostEvents;
   const [fromUs, rows]: [number[], number[]] = [[-Infinity], [NONE]];

@@ -7,7 +7,7 @@ import { buildWorkload } from '../replay/workload.ts';
 import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 import { type PathPiece, pathPieces } from './critical-path.ts';
-import { recordedSchedule } from './schedule.ts';
+import { recordedTimes } from './event-times.ts';
 
 /** A longer trace gets a path for the steps around its middle, where the timeline opens. */
 const MOST_EVENTS = 60_000;
@@ -31,5 +31,5 @@ export function pathOfSteps(
   if (chosen.length === 0) return [];
   const sample = chosen.sort((a, b) => a - b).map((index) => ({ index, weight: 1, events: events[index]! }));
   const workload = buildWorkload(trace, timeline, sample, groups, classOf);
-  return pathPieces(workload, recordedSchedule(workload, inferDependencies(workload))).flat();
+  return pathPieces(workload, recordedTimes(workload, inferDependencies(workload))).flat();
 }

@@ -6,7 +6,7 @@ import type { Unprofiled } from '../replay/unprofiled.ts';
 import type { Workload } from '../replay/workload.ts';
 import type { Timeline } from '../steps/timeline.ts';
 import { criticalPath } from './critical-path.ts';
-import { recordedSchedule, unprofiledSchedule } from './schedule.ts';
+import { recordedTimes, unprofiledTimes } from './event-times.ts';
 
 export interface StepPath {
   readonly path: Report['criticalPath'];
@@ -17,7 +17,9 @@ export const NOT_REPLAYED: StepPath = { path: null, whyNone: NEEDS_REPLAY };
 
 const MOST_STALLED = 0.2;
 
-/** In each of these cases a wait that the trace does not show would pass for host code. */
+/**
+ * No path is given in these cases, since a wait that the trace does not record would be taken for the host's own work.
+ */
 function objectionTo({ trace, calls, stepUs }: Workload, timeline: Timeline, stalledUs: number | null): string | null {
   if (trace.profile.format === 'xla' || calls.length === 0) return "The host's calls to the GPU are not recorded.";
   if (timeline.lost.inEveryStep) return 'Kernels are missing from every step.';
@@ -32,6 +34,6 @@ export function stepPath(
   const { replay, unprofiled } = workload;
   const whyNone = objectionTo(workload, timeline, stalledUs);
   if (whyNone) return { path: null, whyNone };
-  const schedule = unprofiled ? unprofiledSchedule(replay, unprofiled) : recordedSchedule(workload, replay.nodes);
-  return { path: criticalPath(workload, schedule), whyNone };
+  const times = unprofiled ? unprofiledTimes(replay, unprofiled) : recordedTimes(workload, replay.nodes);
+  return { path: criticalPath(workload, times), whyNone };
 }

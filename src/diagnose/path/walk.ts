@@ -5,7 +5,7 @@ import { groupBy, maxBy } from '../../core/collections.ts';
 import type { GpuNode } from '../replay/dependencies.ts';
 import type { GpuWork, Span, Workload } from '../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
-import type { Schedule } from './schedule.ts';
+import type { EventTimes } from './event-times.ts';
 
 /** A gap is time between two pieces of queued work, or between a launch and its start. */
 export type Link = Span & ({ readonly on: 'gpu'; readonly work: GpuWork } | { readonly on: 'host' | 'gap' });
@@ -18,7 +18,7 @@ interface Wait {
 }
 
 /** The calls that had to wait for the GPU, by their ends. */
-function waitsIn({ nodes, endOf, hostAt }: Schedule): Wait[] {
+function waitsIn({ nodes, endOf, hostAt }: EventTimes): Wait[] {
   const waits = nodes.flatMap(({ call, awaits }) => {
     const awaited = maxBy(awaits ?? [], endOf);
     return call && awaited && endOf(awaited) > hostAt(call.startUs) ? { endUs: hostAt(call.endUs), awaited } : [];
@@ -27,14 +27,14 @@ function waitsIn({ nodes, endOf, hostAt }: Schedule): Wait[] {
 }
 
 /** For each step, links that follow each other from its start to its end. */
-export function criticalLinks({ work }: Workload, schedule: Schedule): Link[][] {
-  const { endOf, hostAt } = schedule;
+export function criticalLinks({ work }: Workload, times: EventTimes): Link[][] {
+  const { endOf, hostAt } = times;
   const gpuNodes: GpuNode[] = [];
-  for (const { launches } of schedule.nodes) for (const node of launches) gpuNodes[node.work.index] = node;
+  for (const { launches } of times.nodes) for (const node of launches) gpuNodes[node.work.index] = node;
   const workOfStep = groupBy(work, ({ step }) => step);
-  const waits = waitsIn(schedule);
+  const waits = waitsIn(times);
 
-  return schedule.steps.map((step, index) => {
+  return times.steps.map((step, index) => {
     const links: Link[] = [];
     let nowUs = step.endUs;
     const goBackTo = (timeUs: number, on: 'host' | 'gap' | GpuWork): void => {
@@ -43,7 +43,7 @@ export function criticalLinks({ work }: Workload, schedule: Schedule): Link[][] 
       links.push({ startUs, endUs: nowUs, ...(typeof on === 'string' ? { on } : { on: 'gpu', work: on }) });
       nowUs = startUs;
     };
-    // Each wait is taken once, so that times that contradict each other cannot make the walk go round.
+    // Each wait is followed at most once, so that contradictory timestamps cannot send the walk into a loop.
     let waitsLeft = waits.length;
     const backThroughHost = (): GpuWork | undefined => {
       waitsLeft = lastIndexAtOrBefore(waitsLeft, (at) => waits[at]!.endUs, nowUs + ROUNDING_US);

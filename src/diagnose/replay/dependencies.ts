@@ -14,7 +14,9 @@ export interface GpuNode {
 }
 
 export interface HostNode {
-  /** Into the workload's steps. It never falls from one node to the next. */
+  /**
+   * An index into the workload's steps. Nodes are in order, so a node's step is never before that of the one before it.
+   */
   readonly step: number;
   /** Null for GPU work whose launch was not recorded. */
   readonly call: HostCall | null;

@@ -9,7 +9,7 @@ import { priceConfig } from '../../model/gemm/own/price.ts';
 import { misalignedAxes } from '../../model/gemm/problem.ts';
 import type { Warning } from '../../profile/profile.ts';
 import type { Report } from '../../result/report.ts';
-import { describeProduct, type Product, productsIn, workOfProducts } from '../advice/patterns/products.ts';
+import { describeProduct, type GemmCall, productsIn, workOfProducts } from '../advice/patterns/products.ts';
 import { countPerStep, gpuUsPerStep, type Workload } from '../replay/workload.ts';
 
 export type ProductRow = Report['products'][number];
@@ -18,7 +18,7 @@ const WORTHWHILE_SHARE_OF_STEP = 0.02;
 /** With autograd, the emitted op costs the host a few microseconds more than PyTorch's own, which a gain must exceed. */
 const OP_OVERHEAD_US = 5;
 
-const hasBias = ({ op: { call } }: Product): boolean =>
+const hasBias = ({ op: { call } }: GemmCall): boolean =>
   call.name.includes('addmm') && call.inputs[0]?.tensor?.dims.length === 1;
 
 export function productTable(workload: Workload): ProductRow[] {

@@ -3,7 +3,7 @@ import { getOrCreate } from '../../core/collections.ts';
 import { CALIBRATION_SIDE, type Gpu } from '../../hardware/gpu.ts';
 import { constantsFor, type GemmConstants } from './constants.ts';
 import { CostModel } from './cost.ts';
-import { withHabits } from './habits.ts';
+import { withCublasCorrection } from './cublas-correction.ts';
 import type { GemmType } from './problem.ts';
 import { searchTilings } from './search.ts';
 
@@ -31,7 +31,7 @@ export function calibratedConstants(gpu: Gpu, dtype: GemmType): GemmConstants {
     } as const;
     for (let pass = 0; tflops && pass < PASSES; pass++) {
       const speedUp =
-        (withHabits(gpu, cube, searchTilings(new CostModel(gpu, cube, constants), 1))[0]!.us * tflops * 1e6) /
+        (withCublasCorrection(gpu, cube, searchTilings(new CostModel(gpu, cube, constants), 1))[0]!.us * tflops * 1e6) /
         (2 * CALIBRATION_SIDE ** 3);
       const scaled = DESIGNS.map((design) => [
         design,

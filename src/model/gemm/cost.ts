@@ -15,7 +15,7 @@ import {
   VECTOR_BYTES,
 } from './problem.ts';
 
-export interface Schedule {
+export interface TileSchedule {
   readonly tile: Tile;
   readonly splitK: number;
   /** Blocks of a cluster along M, which share tiles of B, and along N, which share tiles of A. */
@@ -39,7 +39,7 @@ export interface SmCost {
 }
 
 export interface Cost {
-  readonly schedule: Schedule;
+  readonly schedule: TileSchedule;
   readonly us: number;
   readonly tiles: number;
   /** The SMs that its clusters can use. */
@@ -162,7 +162,9 @@ export class CostModel {
     );
   }
 
-  /** The most that an SM's own work may take in a schedule that beats `totalUs`, which lets a search skip the rest. */
+  /**
+   * An upper bound on one SM's work in any schedule that is faster than `totalUs`. The search skips schedules above it.
+   */
   smBudgetUs(design: Design, totalUs: number): number {
     const { overlap } = this.constants[design];
     return (
@@ -200,7 +202,7 @@ export class CostModel {
     return { rounds, together, steps, mathCycles, sharedCycles, loadCycles, latencyCycles, loopUs, epilogueUs };
   }
 
-  price(schedule: Schedule): Cost {
+  price(schedule: TileSchedule): Cost {
     const { tile, splitK, clusterM, clusterN } = schedule;
     const { gpu, problem, penalties, outputBytes } = this;
     const tiles = this.tilesOf(tile, clusterM, clusterN);

@@ -43,7 +43,7 @@ const TMA_STORE_BYTES = 16 * 1024;
 // The accumulators of two warpgroups. fp8 keeps a second set, into which it adds for accuracy.
 const tmaMaxOutputs = (dtype: GemmType): number => (dtype === 'fp8' ? 20_480 : 40_960);
 
-/** The gap down to the next size in which cuBLAS has the free side of a wgmma tile. */
+/** One side of a wgmma tile is a multiple of 64. cuBLAS has the other side in steps of this size. */
 export const tmaSideStep = (side: number): number => (side > 96 ? 16 : 8);
 
 const hasTma = ({ computeCapability }: Architecture): boolean =>

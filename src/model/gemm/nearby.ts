@@ -37,7 +37,8 @@ export function nearbySizes(gpu: Gpu, problem: GemmProblem): NearbySize[] {
         const predictedUs = predictGemmUs(gpu, { ...problem, [axis]: size });
         return { axis, size, predictedUs, rateRatio: (size / own) * (ownUs / predictedUs) };
       })
-      // More rows in the same time are no news for a product that is bound by memory.
+      // A product that is bound by memory always does more rows in about the same time, so that is not worth
+      // suggesting.
       .filter(({ rateRatio, predictedUs }) => rateRatio >= WORTHWHILE_RATIO && predictedUs < 0.97 * ownUs);
     const score = ({ size, rateRatio }: NearbySize): number => Math.log(rateRatio) - Math.abs(Math.log(size / own));
     return [better.filter(({ size }) => size < own), better.filter(({ size }) => size > own)].flatMap(

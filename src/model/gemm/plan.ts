@@ -8,8 +8,8 @@ import { type Floor, floorOf, uncachedTransferUs } from '../roofline.ts';
 import { calibratedConstants } from './calibration.ts';
 import { type MeasuredError, measuredError } from './constants.ts';
 import { CostModel } from './cost.ts';
+import { withCublasCorrection } from './cublas-correction.ts';
 import { makeTile, misfit, type Tile, type TileChoice } from './designs.ts';
-import { withHabits } from './habits.ts';
 import {
   GEMM_TYPES,
   type GemmProblem,
@@ -96,12 +96,12 @@ function ownTile({ architecture }: Gpu, problem: GemmProblem, best: Tile, { tile
   );
 }
 
-/** It takes the winner's factor for cuBLAS's habits, so that the two compare. */
-function priceOwnTile(model: CostModel, tile: Tile, winner: Tiling, habitFactor: number): RivalTiling {
+/** The user's tile gets the same correction as the winning tile, so that their times compare. */
+function priceOwnTile(model: CostModel, tile: Tile, winner: Tiling, correctionFactor: number): RivalTiling {
   const { gpu, problem } = model;
   const priced = (each: Tile): Tiling => {
     const cost = bestForTile(model, each)!;
-    return describeTiling(gpu, problem, { ...cost, us: habitFactor * cost.us });
+    return describeTiling(gpu, problem, { ...cost, us: correctionFactor * cost.us });
   };
   const shallower = Array.from({ length: tile.stages - 1 }, (_, index) =>
     makeTile(gpu.architecture, tile.design, problem.dtype, { m: tile.m, n: tile.n, k: tile.k, stages: index + 1 }),
@@ -131,7 +131,7 @@ export function planGemm(gpu: Gpu, request: PlanRequest): Plan {
   const problem = checkedProblem(gpu, request);
   const model = new CostModel(gpu, problem, calibratedConstants(gpu, problem.dtype));
   const found = searchTilings(model, 1 + RUNNERS_UP);
-  const [best, ...others] = withHabits(gpu, problem, found);
+  const [best, ...others] = withCublasCorrection(gpu, problem, found);
   const tiling = describeTiling(gpu, problem, best!);
   const rival = (cost: NonNullable<typeof best>): RivalTiling => {
     const described = describeTiling(gpu, problem, cost);

@@ -3,7 +3,7 @@ import type { Gpu } from '../../hardware/gpu.ts';
 import { arithmeticUs, streamingUs } from '../roofline.ts';
 import { calibratedConstants } from './calibration.ts';
 import { type Cost, CostModel } from './cost.ts';
-import { withHabits } from './habits.ts';
+import { withCublasCorrection } from './cublas-correction.ts';
 import { type GemmProblem, gemmWork } from './problem.ts';
 import { searchTilings } from './search.ts';
 
@@ -17,7 +17,12 @@ export function predictGemm(gpu: Gpu, problem: GemmProblem): Cost {
   return getOrCreate(
     remembered.get(gpu)!,
     `${m} ${n} ${k} ${batch} ${dtype} ${layout} ${groups}`,
-    () => withHabits(gpu, problem, searchTilings(new CostModel(gpu, problem, calibratedConstants(gpu, dtype)), 1))[0]!,
+    () =>
+      withCublasCorrection(
+        gpu,
+        problem,
+        searchTilings(new CostModel(gpu, problem, calibratedConstants(gpu, dtype)), 1),
+      )[0]!,
   );
 }
 

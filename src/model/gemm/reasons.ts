@@ -34,7 +34,7 @@ function limitOf({ bound, stages, partsUs }: Tiling): string {
   }
 }
 
-/** The roofline describes an ideal kernel, so it only explains a bound that it agrees with. */
+/** The roofline describes an ideal kernel. It is cited only where it names the same bound as the planner does. */
 function regime(gpu: Gpu, problem: GemmProblem, tiling: Tiling): string {
   if (tiling.bound === 'launch') return limitOf(tiling);
   const { flops, bytes } = gemmWork(problem);

@@ -41,7 +41,7 @@ export function bestForTile(model: CostModel, tile: Tile, smBudgetUs = Infinity)
   return best;
 }
 
-/** A side is pointless where the next smaller one needs no more tiles. */
+/** Whether the next smaller side would cover the matrix with as few tiles, and so with less padding. */
 const isOversized = (size: number, side: number, unit: number): boolean =>
   side > unit && Math.ceil(size / side) === Math.ceil(size / (side - unit));
 

@@ -10,7 +10,7 @@ export interface Machine {
   readonly portBytesPerCycle: number;
   readonly l2BytesPerCycle: number;
   readonly hbmBytesPerCycle: number;
-  /** Spills hit a cache in the measure that all resident threads' local memory fits it. */
+  /** The hit rate of spills is the share of all resident threads' local memory that fits the cache. */
   readonly localL1HitRate: number;
   readonly localL2HitRate: number;
 }

@@ -21,7 +21,7 @@ export class MemorySystem {
   private portIdleAt = ZERO;
   private l2IdleAt = ZERO;
   private hbmIdleAt = ZERO;
-  // Misses are dealt out evenly: one falls due each time that the rates add up to 1.
+  // Misses are not random. Each access adds its miss rate to a sum, and misses whenever that sum passes 1.
   private l1MissesDue = 0.5;
   private hbmReadsDue = 0.5;
   private readonly flightEnds = [ZERO];
@@ -87,7 +87,7 @@ export class MemorySystem {
 
     this.hbmReadsDue--;
     reads.lines = (reads.backAt > now ? reads.lines : 0) + traffic.lines;
-    // A warp that never stops reading has long since got its older lines back.
+    // Where a warp reads without a pause, its oldest lines have come back, so only the latest count as in flight.
     const lines = Math.min(reads.lines, Math.max(traffic.lines, MOST_LINES_AWAITED));
     const fromHbm = hbmAt + this.hbmLatencyCycles + this.hbmSpreadCycles * Math.log2(lines);
     reads.backAt = Math.max(fromHbm, l2At + timing.l2LatencyCycles);
@@ -103,7 +103,10 @@ export class MemorySystem {
     return Math.max(this.portIdleAt, this.l2IdleAt);
   }
 
-  /** Requests meet at channels long before HBM as a whole is full, so the wait grows with the bytes in flight. */
+  /**
+   * Requests queue at single channels long before HBM as a whole is saturated, so latency grows with the bytes in
+   * flight.
+   */
   private passThroughHbm({ hbmBytes }: Traffic, now: number): number {
     const { flightEnds, flightCycles } = this;
     while (this.oldestFlight < flightEnds.length && flightEnds[this.oldestFlight]! <= now)

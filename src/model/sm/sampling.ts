@@ -28,7 +28,8 @@ const shortened = (times: number, sample: number): number => (times > 3 * sample
 function loopSamples(loops: readonly Loop[], sampleTrips: number): Omit<Sample, 'blocks'>[] {
   const base: Trips = (loop) => shortened(loop.times, Math.max(sampleTrips, loop.leastTimes));
   const scale = (loop: Loop | null): number => (loop ? (scale(loop.outer) * loop.times) / base(loop) : 1);
-  // Doubling a loop doubles those inside it too, so an inner loop only makes up what its outer one leaves.
+  // Doubling an outer loop also doubles the loops inside it, so an inner loop's sample is weighted only by the trips
+  // that are still missing.
   const doubled = loops
     .filter((loop) => base(loop) < loop.times)
     .map((loop) => ({
@@ -90,7 +91,7 @@ export interface Estimate {
   readonly counters: Counters;
   readonly timeline: Timeline;
   readonly extrapolated: boolean;
-  /** The mean number of resident blocks, over that which the counters show. */
+  /** A factor on the counted occupancy, for the slots that a card would refill and a sampled wave leaves empty. */
   readonly residencyScale: number;
 }
 

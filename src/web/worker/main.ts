@@ -46,12 +46,12 @@ async function kindOf(files: readonly PageFile[]): Promise<Pick<RunResult, 'isSa
 }
 
 async function resultOf(run: RunInputs): Promise<RunResult> {
-  const [{ files, leftOut: lost }, lending] = [await unpacked(run.files), await unpacked(run.shapesFrom)];
+  const [{ files, leftOut: lost }, shapeSources] = [await unpacked(run.files), await unpacked(run.shapesFrom)];
   const [leftOut, kind] = [[...run.leftOut, ...lost], await kindOf(files)];
   const analysis = await analyze({
     files,
-    leftOut: [...leftOut, ...lending.leftOut],
-    shapesFrom: lending.files,
+    leftOut: [...leftOut, ...shapeSources.leftOut],
+    shapesFrom: shapeSources.files,
     options: kind.isSaved ? {} : run.options,
   });
   return { files, leftOut, shapesFrom: run.shapesFrom, analysis, ...kind };

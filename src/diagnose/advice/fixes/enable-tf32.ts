@@ -5,14 +5,14 @@ import {
   achievedTflops,
   costliest,
   describeProduct,
-  type Product,
+  type GemmCall,
   productsIn,
   repriced,
   workOfProducts,
 } from '../patterns/products.ts';
 
 interface Facts extends Found {
-  readonly products: readonly Product[];
+  readonly products: readonly GemmCall[];
 }
 
 const CATCH = 'Inputs are rounded to 10 bits of mantissa, so results differ by about 1e-3. Sums stay fp32.';

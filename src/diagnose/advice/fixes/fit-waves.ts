@@ -7,7 +7,7 @@ import { type GemmProblem, gemmWork, misalignedAxes } from '../../../model/gemm/
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf } from '../../replay/workload.ts';
 import { type Fix, type Found, perStep } from '../fix.ts';
-import { describeProduct, forwardLayers, type Product, productsIn, workOfProducts } from '../patterns/products.ts';
+import { describeProduct, forwardLayers, type GemmCall, productsIn, workOfProducts } from '../patterns/products.ts';
 
 const SHORTEST_US = 15;
 const NOTABLE_WASTE = 0.08;
@@ -26,7 +26,7 @@ interface Waves {
 }
 
 /** From the tile in the kernel's name where it has one.  */
-function wavesOf(gpu: Gpu, { op, gemm }: Product): Waves {
+function wavesOf(gpu: Gpu, { op, gemm }: GemmCall): Waves {
   const main = maxBy(op.work, ({ durationUs }) => durationUs)!;
   const planned = predictGemm(gpu, gemm).schedule.tile;
   const tile = main.traits.tile ?? ([planned.m, planned.n] as const);
@@ -38,15 +38,15 @@ function wavesOf(gpu: Gpu, { op, gemm }: Product): Waves {
 interface Resize {
   readonly from: number;
   readonly to: number;
-  readonly example: Product;
-  readonly products: readonly Product[];
+  readonly example: GemmCall;
+  readonly products: readonly GemmCall[];
   readonly change: Change;
   /** The time saved beyond what doing less work explains. */
   readonly gainUs: number;
 }
 
 /** A layer's size recurs in its gradients and in the next layer, so all products that have it change. */
-function resize(gpu: Gpu, all: readonly Product[], example: Product, from: number, to: number): Resize {
+function resize(gpu: Gpu, all: readonly GemmCall[], example: GemmCall, from: number, to: number): Resize {
   const swap = (size: number): number => (size === from ? to : size);
   const resized = (gemm: GemmProblem): GemmProblem => ({ ...gemm, m: swap(gemm.m), n: swap(gemm.n), k: swap(gemm.k) });
   const products = all.filter(({ gemm }) => [gemm.m, gemm.n, gemm.k].includes(from));
@@ -63,7 +63,7 @@ function resize(gpu: Gpu, all: readonly Product[], example: Product, from: numbe
   return { from, to, example, products, change, gainUs };
 }
 
-function bestResize(gpu: Gpu, all: readonly Product[]): Resize | undefined {
+function bestResize(gpu: Gpu, all: readonly GemmCall[]): Resize | undefined {
   const leastUs = LEAST_SHAPE_SHARE * gpuUsOf(workOfProducts(all));
   const shapes = [...groupBy(all, ({ gemm }) => describeProduct(gemm)).values()]
     .filter((same) => gpuUsOf(workOfProducts(same)) >= leastUs)

@@ -20,7 +20,7 @@ import {
   compilerChangesLayout,
   runsPlainDepthwise,
 } from '../patterns/image-layout.ts';
-import { misalignedProducts, type Product, workOfProducts } from '../patterns/products.ts';
+import { type GemmCall, misalignedProducts, workOfProducts } from '../patterns/products.ts';
 import { compilableScatters, type Scatter } from '../patterns/scatters.ts';
 import { isEager, isTraining, shapesVary } from '../patterns/step-style.ts';
 
@@ -62,7 +62,7 @@ const compiledShare = ({ steps: { kernelUsByKind } }: Report): number =>
 interface Facts extends Found {
   readonly runs: readonly (readonly OpRun[])[];
   readonly scatters: readonly Scatter[];
-  readonly misaligned: readonly Product[];
+  readonly misaligned: readonly GemmCall[];
   readonly sized: boolean;
   readonly shapesVary: boolean;
   /** Whether the model is compiled already, so that these ops lie outside it. */

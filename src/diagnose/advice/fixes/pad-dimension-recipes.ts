@@ -4,7 +4,7 @@ import { unique } from '../../../core/collections.ts';
 import { paddedSize } from '../../../model/gemm/problem.ts';
 import { gpuUsOf, type Workload } from '../../replay/workload.ts';
 import type { Recipe } from '../fix.ts';
-import { costliest, forwardLayers, type Product, workOfProducts } from '../patterns/products.ts';
+import { costliest, forwardLayers, type GemmCall, workOfProducts } from '../patterns/products.ts';
 
 /** A layer's outputs, its inputs or both; the keys of attention; or some other size of a batched product. */
 type Role = 'outputs' | 'inputs' | 'hidden' | 'keys' | 'batched';
@@ -13,10 +13,10 @@ export interface Padding {
   readonly size: number;
   readonly padded: number;
   readonly role: Role;
-  readonly products: readonly Product[];
+  readonly products: readonly GemmCall[];
 }
 
-function roleOf(size: number, products: readonly Product[], { ops }: Workload): Role {
+function roleOf(size: number, products: readonly GemmCall[], { ops }: Workload): Role {
   const isNormalised = ops.some(({ cost }) => cost?.kind === 'softmax' && cost.reads[0]?.dims.at(-1) === size);
   const batched = products.filter(({ gemm }) => gemm.batch > 1);
   if (gpuUsOf(workOfProducts(batched)) > gpuUsOf(workOfProducts(products)) / 2)
@@ -27,7 +27,7 @@ function roleOf(size: number, products: readonly Product[], { ops }: Workload): 
   return isInput && !isOutput ? 'inputs' : 'hidden';
 }
 
-export const paddingOf = (size: number, products: readonly Product[], workload: Workload): Padding => ({
+export const paddingOf = (size: number, products: readonly GemmCall[], workload: Workload): Padding => ({
   size,
   padded: paddedSize(size, costliest(products).gemm.dtype),
   role: roleOf(size, products, workload),

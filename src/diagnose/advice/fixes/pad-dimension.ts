@@ -17,8 +17,8 @@ import {
   achievedTflops,
   costliest,
   describeProduct,
+  type GemmCall,
   misalignedProducts,
-  type Product,
   repriced,
   workOfProducts,
 } from '../patterns/products.ts';
@@ -38,7 +38,7 @@ function alignedShare(gpu: Gpu, item: GpuWork): number {
 }
 
 interface Facts extends Found {
-  readonly products: readonly Product[];
+  readonly products: readonly GemmCall[];
   /** Kernels for unaligned rows whose shapes were not recorded. */
   readonly unsized: readonly GpuWork[];
   /** The sizes to pad, the costliest first. Empty where most of the time has no shapes. */
@@ -49,8 +49,8 @@ interface Facts extends Found {
 const NOTABLE_SHARE = 0.05;
 const MOST_SIZES = 3;
 
-function sizesToPad(products: readonly Product[], context: FixContext): Padding[] {
-  const bySize = new Map<number, Product[]>();
+function sizesToPad(products: readonly GemmCall[], context: FixContext): Padding[] {
+  const bySize = new Map<number, GemmCall[]>();
   for (const each of products)
     for (const size of unique(misalignedAxes(each.gemm).map((axis) => each.gemm[axis])))
       getOrCreate(bySize, size, () => []).push(each);

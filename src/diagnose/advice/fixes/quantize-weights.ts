@@ -12,11 +12,11 @@ import type { Report } from '../../../result/report.ts';
 import { Change } from '../../replay/change.ts';
 import { type GpuWork, gpuUsOf, gpuUsPerStep, meanPerStep } from '../../replay/workload.ts';
 import { type Fix, type FixContext, type Found, isAmd, perStep, shareOfGpu } from '../fix.ts';
-import { costliest, describeProduct, type Product, productsIn, workOfProducts } from '../patterns/products.ts';
+import { costliest, describeProduct, type GemmCall, productsIn, workOfProducts } from '../patterns/products.ts';
 import { isTraining, serverStepsOf } from '../patterns/step-style.ts';
 
 interface Facts extends Found {
-  readonly products: readonly Product[];
+  readonly products: readonly GemmCall[];
   /** The products of a server's small decode steps, where no shapes were recorded. */
   readonly unsized: readonly GpuWork[];
 }

@@ -8,34 +8,34 @@ import { type GemmProblem, gemmWork, misalignedAxes } from '../../../model/gemm/
 import { Change } from '../../replay/change.ts';
 import { type GpuWork, gpuUsOf, isBackward, type OpRun, type Workload, workOf } from '../../replay/workload.ts';
 
-export interface Product {
+export interface GemmCall {
   readonly op: OpRun;
   readonly gemm: GemmProblem;
 }
 
-export const productsIn = ({ ops }: Workload): Product[] =>
+export const productsIn = ({ ops }: Workload): GemmCall[] =>
   ops.flatMap((op) => (op.cost?.gemm ? { op, gemm: op.cost.gemm } : []));
 
 /** The plain fp32 kernels load one value at a time anyway. */
-export const misalignedProducts = (workload: Workload): Product[] =>
+export const misalignedProducts = (workload: Workload): GemmCall[] =>
   productsIn(workload).filter(({ gemm }) => gemm.dtype !== 'fp32' && misalignedAxes(gemm).length > 0);
 
 /** The products of forward layers, whose n and k are the layers' widths. */
-export const forwardLayers = (products: readonly Product[]): GemmProblem[] =>
+export const forwardLayers = (products: readonly GemmCall[]): GemmProblem[] =>
   products.flatMap(({ op, gemm }) => (gemm.batch === 1 && !isBackward(op) ? gemm : []));
 
-export const workOfProducts = (products: readonly Product[]): GpuWork[] => workOf(products.map(({ op }) => op));
+export const workOfProducts = (products: readonly GemmCall[]): GpuWork[] => workOf(products.map(({ op }) => op));
 
-export const costliest = (products: readonly Product[]): Product => maxBy(products, ({ op }) => gpuUsOf(op.work))!;
+export const costliest = (products: readonly GemmCall[]): GemmCall => maxBy(products, ({ op }) => gpuUsOf(op.work))!;
 
 export const describeProduct = ({ m, n, k, batch, dtype }: GemmProblem): string =>
   `${batch > 1 ? `${batch} of ` : ''}${m}×${n}×${k} ${dtype}`;
 
-export const achievedTflops = (products: readonly Product[]): string =>
+export const achievedTflops = (products: readonly GemmCall[]): string =>
   digits(sumBy(products, ({ gemm }) => gemmWork(gemm).flops) / gpuUsOf(workOfProducts(products)) / 1e6);
 
 /** Each product takes the time that cuBLAS needs for what `alter` makes of it. */
-export function repriced(gpu: Gpu, products: readonly Product[], alter: (gemm: GemmProblem) => GemmProblem): Change {
+export function repriced(gpu: Gpu, products: readonly GemmCall[], alter: (gemm: GemmProblem) => GemmProblem): Change {
   const change = new Change();
   for (const { op, gemm } of products) change.retime(op.work, predictGemmUs(gpu, alter(gemm)));
   return change;

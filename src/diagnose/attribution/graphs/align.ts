@@ -104,7 +104,7 @@ class KernelIndex {
     return this.symbolOfText.get(this.text(name, geometry)) ?? NONE;
   }
 
-  /** Some places of a symbol, beginning with the first after `cursor`. */
+  /** Some of the positions at which a kernel occurs in the source, beginning with the first after `cursor`. */
   candidates(symbol: number, cursor: number): number[] {
     const places = this.places[symbol]!;
     const first = lastIndexAtOrBefore(places.length, (at) => places[at]!, cursor) + 1;

@@ -48,7 +48,8 @@ function bestOf(graph: Graph, candidates: readonly Alignment[]): Alignment[] | R
 
   const launchAt = ({ source, launchOf }: Alignment, index: number): Launch | undefined =>
     source.launches[launchOf[index]!];
-  // Like a source's launches, a call is timed by the fastest of all that are like it, so a cold one does not count.
+  // A call counts with the time of the fastest call like it, as a source's launches do, so that a cold one does not
+  // mislead.
   const shortestUs = new Map<string, number>();
   const callKey = (index: number): string => `${launchAt(best[0]!, index)?.opKey} ${graph.kernels[index]!.name}`;
   for (const [index, kernel] of graph.kernels.entries())
@@ -101,7 +102,7 @@ export class SourceChooser {
         const [hasGrids, isOwn] = [check === 'name-grid-block', this.isOwnEagerWork(source)];
         const isConflicting = conflicts > MOST_CONFLICTS * kernels.length;
         if (isConflicting && hasGrids && !isOwn) refusal = 'other-sizes';
-        // Nobody has said that the trace's other work is the same code, so names alone do not do.
+        // Eager work in the same trace may be other code than the graph's, so matching names alone are not enough.
         if (!isConflicting && paired >= LEAST_PAIRED[check] * kernels.length && (hasGrids || !isOwn))
           alignments.push(alignment);
       }

@@ -45,7 +45,7 @@ export class Blame {
     return sumBy(this.costsOf(cause), ({ load }) => load);
   }
 
-  /** Told of the cause's costliest line. */
+  /** It describes the line at which this cause costs most. */
   evidenceOf(cause: Cause): string {
     const { at, evidence } = this.costsOf(cause)[0]!;
     return `at line ${at.line}, ${evidence}`;

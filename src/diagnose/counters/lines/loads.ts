@@ -7,7 +7,7 @@ import { clamp, sumBy } from '../../../core/numbers.ts';
 import type { Readings } from '../readings.ts';
 import type { ChargedLine, Totals } from './charge.ts';
 
-/** Each is the share of the kernel's time that one of them takes. */
+/** For each unit of work, the share of the kernel's time that one such unit takes. */
 export interface UnitLoads {
   readonly instruction: number;
   readonly sector: number;
@@ -21,7 +21,7 @@ export interface UnitLoads {
   readonly wait: number;
 }
 
-/** Cycles of one SM. A sector's lies between that of L2 and that of device memory. */
+/** In cycles of one SM. A sector's cost is set between what it costs in L2 and in device memory. */
 const CYCLES = {
   instruction: 0.25,
   sector: 1.5,

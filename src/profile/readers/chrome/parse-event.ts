@@ -17,7 +17,7 @@ export const OPEN_BRACE = 0x7b;
 const CLOSE_BRACE = 0x7d;
 
 const KEY_SLOTS = 4096;
-/** A product's high bits are its best mixed. */
+/** The hash's high bits pick the slot, since multiplying mixes those best. */
 const firstSlot = (hash: number): number => (hash >>> 20) & (KEY_SLOTS - 1);
 const ARGS = Field.args;
 
@@ -68,7 +68,7 @@ function closingQuote(bytes: Uint8Array, i: number, end: number): number {
   return i;
 }
 
-/** A byte that matches makes a zero, whose borrow shows. */
+/** Tests four bytes at once: XOR makes a matching byte zero, and subtracting 1 from a zero byte sets its top bit. */
 function hasQuoteOrBackslash(word: number): boolean {
   const quotes = word ^ 0x22222222;
   const backslashes = word ^ 0x5c5c5c5c;

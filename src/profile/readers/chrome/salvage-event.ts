@@ -1,4 +1,4 @@
-// The slow path, for an event whose quotes and braces cannot be trusted. Known keys mark the way instead.
+// The slow path, for an event whose quotes and braces cannot be trusted. It searches for the known keys instead.
 import { ARGUMENT_KEYS, EVENT_KEYS, type EventFields, Field, fieldsByKey } from './fields.ts';
 
 /** One character for each byte, so that an offset in the text is an offset in the bytes. */

@@ -5,7 +5,7 @@ import type { Unprofiled } from '../replay/unprofiled.ts';
 import type { GpuWork, Span, Workload } from '../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
 
-export interface Schedule {
+export interface EventTimes {
   readonly isProfiled: boolean;
   readonly nodes: readonly HostNode[];
   readonly steps: readonly Span[];
@@ -14,7 +14,7 @@ export interface Schedule {
   hostAt(recordedUs: number): number;
 }
 
-export const recordedSchedule = ({ steps }: Workload, nodes: readonly HostNode[]): Schedule => ({
+export const recordedTimes = ({ steps }: Workload, nodes: readonly HostNode[]): EventTimes => ({
   isProfiled: true,
   nodes,
   steps,
@@ -22,14 +22,14 @@ export const recordedSchedule = ({ steps }: Workload, nodes: readonly HostNode[]
   hostAt: (us) => us,
 });
 
-export function unprofiledSchedule(replay: Replay, { hostScale, runsAhead }: Unprofiled): Schedule {
+export function unprofiledTimes(replay: Replay, { hostScale, runsAhead }: Unprofiled): EventTimes {
   const { steps, endsUs, hostTimes } = replay.run(undefined, {
     hostScale,
     runsAhead: runsAhead ?? false,
     logsHost: true,
   });
   const points = hostTimes!;
-  /** Between two logged points the host keeps an even pace. */
+  /** The replay gives the host's time only at its calls. Times between two calls are interpolated linearly. */
   const hostAt = (us: number): number => {
     const index = Math.max(
       0,

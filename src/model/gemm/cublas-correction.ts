@@ -1,26 +1,26 @@
 // How cuBLAS departs from the best tiling, on Hopper.
 //
-// The planner prices the fastest kernel that cuBLAS could pick, but cuBLAS picks by a heuristic with habits of its own:
+// The planner prices the fastest kernel that cuBLAS could pick, but cuBLAS picks by a heuristic with biases of its own:
 // it seldom splits K in some layouts, and lacks small tiles for some types. A small network, fitted to what the
-// planner misses, turns a product's traits into one factor on its time. scripts/fit-gemm.ts writes its weights.
+// planner misses, turns a product's features into one factor on its time. scripts/fit-gemm.ts writes its weights.
 import { clamp } from '../../core/numbers.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { floorOf } from '../roofline.ts';
 import type { Cost } from './cost.ts';
-import weights from './habits.json' with { type: 'json' };
+import weights from './cublas-correction.json' with { type: 'json' };
 import { contiguousAxes, type GemmProblem, gemmWork, INPUT_BYTES } from './problem.ts';
 
-/** One hidden layer. Each unit is a bias and a weight for each trait, then its weight in the output. */
-export type HabitNetwork = readonly (readonly number[])[];
+/** One hidden layer. Each unit is a bias and a weight for each feature, then its weight in the output. */
+export type CorrectionNetwork = readonly (readonly number[])[];
 
 const FACTORS = { least: 0.7, most: 2 };
 const MEASURED_TYPES: readonly string[] = ['bf16', 'fp16', 'fp8', 'tf32', 'fp32'];
 
-/** From -1 at the least size that was measured to 1 at the most, so that no habit is extrapolated. */
+/** From -1 at the least size that was measured to 1 at the most, so that nothing is extrapolated. */
 const logScale = (value: number, least: number, most: number): number =>
   clamp((2 * Math.log(value / least)) / Math.log(most / least) - 1, -1, 1);
 
-export function habitTraits({ smCount }: Gpu, problem: GemmProblem, best: Cost): number[] {
+export function correctionFeatures({ smCount }: Gpu, problem: GemmProblem, best: Cost): number[] {
   const { m, n, k, batch, dtype, layout } = problem;
   const { sm, us, schedule } = best;
   const rowAlignments = contiguousAxes(layout).map((axis) => {
@@ -51,9 +51,9 @@ export function habitTraits({ smCount }: Gpu, problem: GemmProblem, best: Cost):
   ];
 }
 
-export function unitOutput(unit: readonly number[], traits: readonly number[]): number {
+export function unitOutput(unit: readonly number[], features: readonly number[]): number {
   let input = unit[0]!;
-  for (let index = 0; index < traits.length; index++) input += unit[index + 1]! * traits[index]!;
+  for (let index = 0; index < features.length; index++) input += unit[index + 1]! * features[index]!;
   return input / (1 + Math.exp(-input));
 }
 
@@ -64,18 +64,23 @@ function wasMeasured({ architecture, peakTflops, smCount }: Gpu, { dtype, groups
 }
 
 /** What cuBLAS takes, over what the best tiling does. */
-function habitFactor(gpu: Gpu, problem: GemmProblem, best: Cost, network: HabitNetwork = weights): number {
+function correctionFactor(gpu: Gpu, problem: GemmProblem, best: Cost, network: CorrectionNetwork = weights): number {
   if (!wasMeasured(gpu, problem)) return 1;
-  const traits = habitTraits(gpu, problem, best);
+  const features = correctionFeatures(gpu, problem, best);
   let logFactor = 0;
-  for (const unit of network) logFactor += unit.at(-1)! * unitOutput(unit, traits);
+  for (const unit of network) logFactor += unit.at(-1)! * unitOutput(unit, features);
   // The launch still comes on top of the floor.
   const leastFactor = Math.min(1, (floorOf(gpu, gemmWork(problem)).us + best.fixedUs / 2) / best.us);
   return clamp(Math.exp(logFactor), Math.max(FACTORS.least, leastFactor), FACTORS.most);
 }
 
 /** Tilings of one product, the best first, at the times that cuBLAS takes. They keep their order. */
-export function withHabits(gpu: Gpu, problem: GemmProblem, costs: readonly Cost[], network?: HabitNetwork): Cost[] {
-  const factor = habitFactor(gpu, problem, costs[0]!, network);
+export function withCublasCorrection(
+  gpu: Gpu,
+  problem: GemmProblem,
+  costs: readonly Cost[],
+  network?: CorrectionNetwork,
+): Cost[] {
+  const factor = correctionFactor(gpu, problem, costs[0]!, network);
   return costs.map((cost) => ({ ...cost, us: factor * cost.us }));
 }

@@ -1,38 +1,38 @@
-// Fits the network of src/model/gemm/habits.ts, by Adam on the absolute error of the logarithm. It is seeded.
-import { type HabitNetwork, unitOutput } from '../src/model/gemm/habits.ts';
+// Fits the network of src/model/gemm/cublas-correction.ts, by Adam on the absolute error of the logarithm. It is seeded.
+import { type CorrectionNetwork, unitOutput } from '../src/model/gemm/cublas-correction.ts';
 
-export interface HabitSample {
-  readonly traits: readonly number[];
+export interface CorrectionSample {
+  readonly features: readonly number[];
   /** The logarithm of the measured time over the planner's. */
   readonly logFactor: number;
 }
 
 const settings = { units: 40, epochs: 450, batch: 32, rate: 0.01, decay: 0.02, smoothError: 0.01 };
 
-export function fitHabits(samples: readonly HabitSample[]): HabitNetwork {
+export function fitCorrection(samples: readonly CorrectionSample[]): CorrectionNetwork {
   let seed = 1;
   const random = (): number => {
     seed = (seed * 48_271) % 2_147_483_647;
     return seed / 2_147_483_647;
   };
-  const last = samples[0]!.traits.length + 1;
+  const last = samples[0]!.features.length + 1;
   const filled = (value: (at: number) => number): number[][] =>
     Array.from({ length: settings.units }, () => Array.from({ length: last + 1 }, (_, at) => value(at)));
   const network = filled((at) => (at === last ? 0.01 : 1) * (random() - 0.5));
   const [gradients, momenta, squares] = [filled(() => 0), filled(() => 0), filled(() => 1)];
 
-  function addGradient({ traits, logFactor }: HabitSample): void {
-    const outputs = network.map((unit) => unitOutput(unit, traits));
+  function addGradient({ features, logFactor }: CorrectionSample): void {
+    const outputs = network.map((unit) => unitOutput(unit, features));
     const error = outputs.reduce((total, output, at) => total + output * network[at]![last]!, -logFactor);
     const slope = error / Math.hypot(error, settings.smoothError);
     network.forEach((unit, at) => {
       let input = unit[0]!;
-      for (let index = 0; index < traits.length; index++) input += unit[index + 1]! * traits[index]!;
+      for (let index = 0; index < features.length; index++) input += unit[index + 1]! * features[index]!;
       const gate = 1 / (1 + Math.exp(-input));
       const inputSlope = slope * unit[last]! * (gate + outputs[at]! * (1 - gate));
       const gradient = gradients[at]!;
       gradient[0]! += inputSlope;
-      for (let index = 0; index < traits.length; index++) gradient[index + 1]! += inputSlope * traits[index]!;
+      for (let index = 0; index < features.length; index++) gradient[index + 1]! += inputSlope * features[index]!;
       gradient[last]! += slope * outputs[at]!;
     });
   }
