@@ -65,8 +65,8 @@ export interface Folders {
 
 /** A failed write to an open file does not know its path. */
 function plainly(error: unknown, out: string): unknown {
-  const { code, path = `${out} or ${tmpdir()}` } = error as NodeJS.ErrnoException;
-  return code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${path}: the disk is full`) : error;
+  const { code, path = `${out} or ${tmpdir()}`, dest = path } = error as NodeJS.ErrnoException & { dest?: string };
+  return code === 'ENOSPC' || code === 'EDQUOT' ? new InputError(`${dest}: the disk is full`) : error;
 }
 
 /**

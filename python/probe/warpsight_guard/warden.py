@@ -8,6 +8,7 @@ child, the keeper, enters the guard and starts the command.
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -160,7 +161,9 @@ def main() -> None:
         (is_alive, lives), (printed, output) = os.pipe(), os.pipe()
         keeper = os.fork()
     except OSError as error:
-        return tell("failed", stage="guard", cause=f"no namespace could be made ({error.strerror})")
+        # The kernel's word for a limit on namespaces would read as a full disk.
+        cause = "their limit is reached, or is 0" if error.errno == errno.ENOSPC else error.strerror
+        return tell("failed", stage="guard", cause=f"no namespace could be made ({cause})")
     if keeper == 0:
         keep(spec, output)
     os.close(lives)
