@@ -169,11 +169,12 @@ class Replayer(Generic[Graph]):
             self.replays = 0
         self.watches.clear()
         self.pools.clear()
+        self.site.graph_bytes = 0
         if self.unpaid_captures >= MOST_UNPAID_CAPTURES:
             self.refuse(reason)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.is_refused or not self.change.is_on or is_capturing():
+        if self.is_refused or not (self.change.is_on and self.site.allows_replay) or is_capturing():
             return self.call(*args, **kwargs)
         leaves, layout = internals.flatten((args, kwargs))
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
@@ -184,7 +185,7 @@ class Replayer(Generic[Graph]):
         values = tuple((type(x), x) if type(x) in PLAIN_TYPES else id(x) for x in others)
         places = tuple(isinstance(leaf, torch.Tensor) for leaf in leaves)
         writes = sum(map(internals.version_of, self.site.constants.values()))
-        changes = tuple(change.is_on for change in installed), tuple(self.site.variant.items()), writes
+        changes = tuple(change.is_on for change in installed), writes
         key = (repr(layout), values, places, changes, library_settings())
         watch = self.watches.get(key)
         if watch is None:
@@ -291,7 +292,10 @@ class Replayer(Generic[Graph]):
         try:
             if not self.pools:
                 require_room(device)
-            return self.capture(watch, state, args, kwargs)
+            before_bytes = reserved_bytes(device)
+            graph = self.capture(watch, state, args, kwargs)
+            self.site.graph_bytes += max(0, reserved_bytes(device) - before_bytes)
+            return graph
         except Unfit as error:
             self.refuse(str(error))
         except Exception as error:
@@ -311,6 +315,10 @@ def is_replayable(value: object) -> bool:
 def arguments_now(args: Any, kwargs: Any) -> list[object]:
     leaves = internals.flatten((args, kwargs))[0]
     return [(id(x), internals.version_of(x) if isinstance(x, torch.Tensor) else 0) for x in leaves]
+
+
+def reserved_bytes(device: torch.device) -> int:
+    return torch.cuda.memory_reserved(device) if device.type == "cuda" else 0
 
 
 def require_room(device: torch.device) -> None:

@@ -50,7 +50,7 @@ class Passes:
                 result = owner.call(*args, **kwargs)
             outputs = results.tensors_of(result)
             if self.in_loss:
-                if not leaves_of(outputs) <= set(map(id, sources)):
+                if leaves_of(outputs).intersection(map(id, state.tensors)):
                     raise Unfit("it trains a tensor that is no module's parameter")
                 self.capture_backward(owner, outputs, sources)
         self.differentiable = [output.requires_grad for output in outputs]

@@ -15,13 +15,14 @@ FUSED_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 COMPARED_VALUES = 2**24
 
 
-def fits(weights: list[torch.Tensor], gradients: list[torch.Tensor], moments: list[Any]) -> bool:
-    """The fused kernel walks all of a weight's tensors in the order of their memory."""
-    if any(gradient.layout is not torch.strided for gradient in gradients):
-        return False
-    strides = list(map(torch.Tensor.stride, weights))
-    is_alike = all(list(map(torch.Tensor.stride, each)) == strides for each in (gradients, *moments))
-    return is_alike and all(x.dtype in FUSED_TYPES and x.device.type in ("cuda", "cpu") for x in weights)
+def laid_out_as(weight: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor | None:
+    """The fused kernel walks a weight's tensors in the order of their memory. None where this one has another."""
+    if tensor.layout is not torch.strided:
+        return None
+    if tensor.stride() == weight.stride():
+        return tensor
+    is_alike = all(a == b or size == 1 for a, b, size in zip(tensor.stride(), weight.stride(), weight.shape))
+    return tensor.as_strided(weight.shape, weight.stride()) if is_alike else None
 
 
 class FuseOptimizer(Change):
@@ -48,13 +49,17 @@ class FuseOptimizer(Change):
             moments = [each for each in rest[:3] if each]
             if any(x is None for each in moments for x in each):
                 return plain(*lists, **settings)
-            if not fits(weights, gradients, moments):
-                self.step_aside("a gradient is sparse, or is laid out unlike its weight")
+            gradients = list(map(laid_out_as, weights, gradients))
+            others = (laid_out_as(weight, x) for each in moments for weight, x in zip(weights, each))
+            is_real = all(weight.dtype in FUSED_TYPES for weight in weights)
+            if not is_real or any(x is None for x in (*gradients, *others)):
+                self.step_aside("a gradient is sparse or complex, or is laid out unlike its weight")
                 return plain(*lists, **settings)
             for weight, steps in zip(weights, rest[3] if len(rest) > 3 else ()):
                 if steps.device != weight.device:
                     steps.data = steps.data.to(weight.device, torch.float32)
             self.uses += 1
+            lists = (weights, gradients, *rest)
             if Change.is_checked and not is_capturing():
                 self.sample = plain, sample_of(lists), settings
             return plain(*lists, **{**settings, "fused": True, "foreach": False})

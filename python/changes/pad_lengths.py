@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from . import internals, results
-from .change import Call, Change
+from .change import Call, Change, installed, switched_off
 from .sites import Site, is_cache
 
 FILLS = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0, "labels": -100}
@@ -64,7 +64,9 @@ class PadLengths(Change):
             # Two calls of different lengths, as they are, show which dimensions of the results are the text's.
             shapes = unpadded.setdefault((layout, *texts), {})
             if len(shapes) < 2:
-                result = call(*args, **kwargs)
+                # Compiled for an odd length, a block would be compiled again for the padded ones.
+                with switched_off(each for each in installed if each.uses_dynamo):
+                    result = call(*args, **kwargs)
                 shapes[length] = shapes_in(result)
                 return result
             dimensions = text_dimensions(shapes)

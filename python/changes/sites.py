@@ -62,8 +62,9 @@ class Site:
         self.plain, self.described, self.holds_step = plain, models, holds_step
         self.changed: Call | None = None
         self.changes: list[Change] = []
-        # What outer changes decided for this call, and inner ones must tell apart.
-        self.variant: dict[str, object] = {}
+        # An outer change may forbid a graph for one call, and must know how much memory the graphs keep.
+        self.allows_replay = True
+        self.graph_bytes = 0
         # Tensors whose values a change has relied on, by their ids.
         self.constants: dict[int, torch.Tensor] = {}
         self.known_hooks: set[int] = set()

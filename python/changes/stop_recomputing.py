@@ -6,8 +6,10 @@ checkpoints and no step is ever tried twice. The first passes stay checkpointed,
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +37,30 @@ class Batch:
         tensors = internals.tensors_in(arguments)
         return Batch(max([1, *(x.numel() for x in tensors)]), max([1, *(n for x in tensors for n in x.shape[1:])]))
 
-    def times(self, other: Batch) -> float:
-        """At most how much more memory it needs than `other`. Attention's may grow with the square of the length."""
-        return self.values / other.values * max(1, self.length / other.length)
+
+@dataclass
+class Weight:
+    """The memory of one block's activations for one batch."""
+
+    batch: Batch
+    total_bytes: int = 0
+    # Of that, what grows with the square of the length, as attention's scores do.
+    square_bytes: int = 0
+
+    def bytes_for(self, batch: Batch) -> float:
+        more_bytes = self.square_bytes * max(0, batch.length / self.batch.length - 1)
+        return (self.total_bytes + more_bytes) * batch.values / self.batch.values
+
+    @contextlib.contextmanager
+    def weighing(self, memory: Memory) -> Iterator[None]:
+        def note(tensor: torch.Tensor) -> torch.Tensor:
+            self.square_bytes += tensor.nbytes * (tensor.shape.count(self.batch.length) > 1)
+            return tensor.detach()
+
+        before_bytes = memory.held()
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            yield
+        self.total_bytes = memory.held() - before_bytes
 
 
 class Memory:
@@ -65,8 +88,7 @@ class StopRecomputing(Change):
         super().__init__()
         # The checkpoints of the pass that is running, and how many of them may still be left out.
         self.blocks = self.left = 0
-        self.scale: Memory | None = None
-        self.block_bytes = 0
+        self.weighing: contextlib.AbstractContextManager[None] | None = None
 
     def install(self) -> None:
         plain = torch.utils.checkpoint.checkpoint
@@ -81,11 +103,8 @@ class StopRecomputing(Change):
             if self.left == 0 or not has_gradients or "context_fn" in options:
                 return plain(function, *args, **options)
             self.left -= 1
-            before_bytes = self.scale.held() if self.scale else 0
-            result = function(*args, **{name: x for name, x in options.items() if name not in CHECKPOINT_OPTIONS})
-            if self.scale:
-                self.block_bytes = self.scale.held() - before_bytes
-            return result
+            with self.weighing or contextlib.nullcontext():
+                return function(*args, **{name: x for name, x in options.items() if name not in CHECKPOINT_OPTIONS})
 
         # A module that was imported earlier may have taken the function by its name.
         for module in list(sys.modules.values()):
@@ -99,47 +118,45 @@ class StopRecomputing(Change):
             self.give_way("the model is not on one GPU")
         elif any(getattr(module, "track_running_stats", False) for module in site.modules):
             self.give_way("running a block twice also moves its running statistics twice")
-        planner = Planner(self, Memory(weights[0].device))
+        planner = Planner(site, Memory(weights[0].device))
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if is_capturing() or not self.is_on:
                 return call(*args, **kwargs)
-            batch = Batch.of((args, kwargs))
-            self.blocks, self.left = 0, planner.blocks_to_keep(batch)
-            site.variant[self.kind] = self.left
+            batch, is_weighed = Batch.of((args, kwargs)), len(planner.weights) < WEIGHED_PASSES
+            if is_weighed:
+                planner.weights.append(Weight(batch))
+                self.weighing = planner.weights[-1].weighing(planner.memory)
+            self.blocks, self.left = 0, 1 if is_weighed else planner.blocks_to_keep(batch)
+            self.uses += not is_weighed and self.left > 0
+            if self.left == 0 < planner.blocks:
+                self.step_aside("a batch leaves no memory for its activations")
+            # A checkpoint saves the generator's state, which a capture forbids.
+            site.allows_replay = not is_weighed and self.left == planner.blocks
             try:
                 return call(*args, **kwargs)
             finally:
-                planner.learn(batch)
-                self.blocks, self.left, self.scale = 0, 0, None
+                planner.blocks = max(planner.blocks, self.blocks)
+                self.blocks, self.left, self.weighing, site.allows_replay = 0, 0, None, True
 
         return run
 
 
 class Planner:
-    def __init__(self, change: StopRecomputing, memory: Memory) -> None:
-        self.change, self.memory = change, memory
-        self.weighed: list[tuple[Batch, int]] = []
+    def __init__(self, site: Site, memory: Memory) -> None:
+        self.site, self.memory = site, memory
+        self.weights: list[Weight] = []
         self.blocks = 0
         # What a pass needs beside its blocks' activations: its logits, its gradients and the optimiser's work.
         self.rest_bytes: int | None = None
 
     def blocks_to_keep(self, batch: Batch) -> int:
-        if len(self.weighed) < WEIGHED_PASSES:
-            self.change.scale = self.memory
-            return 1
         if self.rest_bytes is None:
             self.rest_bytes = self.memory.peak() - self.memory.held()
-        largest, block_bytes = max(self.weighed, key=lambda each: each[0].values)
-        growth = batch.times(largest)
-        room_bytes = self.memory.available() / MARGIN - max(1, growth) * self.rest_bytes
-        kept = max(0, min(self.blocks, int(room_bytes / max(1, growth * block_bytes)))) if block_bytes else 0
-        self.change.uses += kept > 0
-        if kept == 0 < self.blocks:
-            self.change.step_aside("a batch leaves no memory for its activations")
-        return kept
-
-    def learn(self, batch: Batch) -> None:
-        if self.change.scale:
-            self.weighed.append((batch, self.change.block_bytes))
-            self.blocks = self.change.blocks
+        largest = max(self.weights, key=lambda weight: weight.batch.values)
+        if largest.total_bytes <= 0:
+            return 0
+        block_bytes = largest.bytes_for(batch)
+        rest_bytes = self.rest_bytes * max(1, block_bytes / largest.total_bytes)
+        room_bytes = (self.memory.available() - self.site.graph_bytes) / MARGIN - rest_bytes
+        return max(0, min(self.blocks, int(room_bytes / block_bytes)))

@@ -36,6 +36,8 @@ RUNTIME = "speedups_runtime"
 # Eight workers hold 16 batches ready. Until those are used up, a slow loader does not show.
 PREFETCHED_STEPS = 16
 LOADER_SHARE = 0.05
+# Where shapes vary, the usual ones have come by then, and with them most captures.
+SETTLING_STEPS = 10
 MOST_COMPILING_STEPS = 6
 # How long a script that speaks of training may go on evaluating, before its evaluation is taken for its work.
 WAIT_FOR_TRAINING_S = 120
@@ -148,10 +150,11 @@ class Run:
         self.turns.let_others_be_timed()
 
     def first_schedule(self, times_s: list[float]) -> Schedule:
+        shapes_vary = bool(agree(self.survey.shapes_vary))
         loader_matters = self.survey.has_workers or self.survey.fetch_s > LOADER_SHARE * sum(times_s[1:])
-        lead = PREFETCHED_STEPS if agree(loader_matters) else 1
+        lead = PREFETCHED_STEPS if agree(loader_matters) else SETTLING_STEPS if shapes_vary else 1
         step_s = agree(statistics.median(times_s[-3:]))
-        return schedule_for(len(times_s), lead, step_s, bool(agree(self.survey.shapes_vary)))
+        return schedule_for(len(times_s), lead, step_s, shapes_vary)
 
     def all_stages(self) -> Stage:
         plan, measurement = self.plan, self.measurement
