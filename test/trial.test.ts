@@ -4,6 +4,8 @@ import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
+import { CHANGES } from '../src/trial/changes/index.ts';
+import { writeSpeedups } from '../src/trial/speedups-file.ts';
 import { hasTorch, PYTHON, saved, scratch, warpsight } from './support/environment.ts';
 
 // Its loader is slow. Its model adds 1000 and takes it off again, which bf16 does not survive.
@@ -77,6 +79,21 @@ describe.skipIf(!hasTorch())('a script in Python', () => {
   it('refuses a change that spoils the numbers, even on request', () => {
     const { file, trials } = optimize(join(scratch, 'refused'), '--make', 'Autocast');
     expect([file, trials]).toMatchObject([null, [{ changes: ['autocast'], verdict: 'numbers-differ' }]]);
+  }, 600_000);
+
+  it('leaves each change with all the files that it imports', async () => {
+    const found = { file: 'train.py', name: 'step' };
+    const subject = { facts: { models: [], blocks: [], forwardFunction: found, stepFunction: found }, ranksHere: 1 };
+    const folders = CHANGES.map(({ kind }) => join(scratch, kind));
+    await Promise.all(CHANGES.map((change, index) => writeSpeedups(folders[index], [change], subject)));
+    const code = `
+import sys
+for folder in sys.argv[1:]:
+    sys.path[0] = folder
+    import speedups
+    for name in [name for name in sys.modules if name.startswith("speedups")]: del sys.modules[name]`;
+    const { status, stderr } = spawnSync(PYTHON, ['-c', code, ...folders], { encoding: 'utf8' });
+    expect(status, stderr).toBe(0);
   }, 600_000);
 
   it('passes the tests of the probe and the changes', () => {

@@ -19,7 +19,7 @@ class Autocast(Change):
         self.dtype, self.rounding = dtype, torch.finfo(dtype).eps / 2
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.float() if tensor.dtype == self.dtype else tensor
+        return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
     def wrap(self, site: Site, call: Call) -> Call:
         def run(*args: Any, **kwargs: Any) -> Any:

@@ -234,7 +234,8 @@ def install(
 
     # The patch lifts itself during a call, so inner modules never meet it. The profiler wants the name `self`.
     def outermost_call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
+        # A checkpointed block that runs again in the backward pass is no outermost module.
+        if torch.compiler.is_compiling() or internals.is_in_backward():
             return plain_call(self, *args, **kwargs)
         torch.nn.Module.__call__ = plain_call
         try:

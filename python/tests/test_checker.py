@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from warpsight_probe import exact
 from warpsight_probe.checker import Checker
 
@@ -12,15 +13,25 @@ from changes.fuse_optimizer import FuseOptimizer
 from changes.sites import Site
 
 
+class Block(nn.Module):
+    def __init__(self, rate):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Dropout(rate))
+        self.types = []
+
+    def forward(self, x):
+        self.types.append(x.dtype)
+        return self.layers(x)
+
+
 class Net(nn.Module):
     def __init__(self, offset=0, rate=0.0):
         super().__init__()
         torch.manual_seed(0)
-        blocks = (nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Tanh(), nn.Dropout(rate)) for _ in range(2))
-        self.blocks, self.offset = nn.Sequential(*blocks), offset
+        self.blocks, self.offset = nn.Sequential(Block(rate), Block(rate)), offset
 
     def forward(self, x):
-        return self.blocks(x.float().to(self.blocks[0][0].weight.dtype)) + self.offset
+        return self.blocks(x.float().to(next(self.parameters()).dtype)) + self.offset
 
 
 class Altering(Change):
@@ -67,9 +78,26 @@ def test_an_offset_that_bf16_cannot_hold_shows_though_the_outputs_are_near(insta
 def test_block_by_block_gives_the_same_yardstick(install, monkeypatch):
     install(Altering(lambda model, call, x: call(x) * 1.25))
     monkeypatch.setattr(exact, "fits_whole", lambda *_: False)
-    errors, _ = checked(monkeypatch, Net().bfloat16())
+    errors, _ = checked(monkeypatch, model := Net().bfloat16())
+    assert model.blocks[1].types.count(torch.float32) == 2  # Once more in the backward pass.
     assert 2**-10 < errors["outputs"]["ownError"] < 2**-6
     assert errors["gradients"]["fromPlain"] == pytest.approx(0.25, abs=0.02)
+
+
+class Wrapped(Net):
+    """As Accelerate and Transformers run a model: autocast within the call, and a checkpoint around each block."""
+
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            for block in self.blocks:
+                x = checkpoint(block, x, use_reentrant=False)
+        return x.float()
+
+
+def test_the_scripts_own_autocast_and_checkpoints_are_widened_too(install, monkeypatch):
+    install(Altering(lambda model, call, x: call(x)), model="Wrapped")
+    errors, _ = checked(monkeypatch, Wrapped().bfloat16())
+    assert 2**-10 < errors["gradients"]["ownError"] < 2**-4 and errors["gradients"]["fromPlain"] == 0
 
 
 def test_a_gradient_that_is_lost_has_no_finite_error(install, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from warpsight_probe.block import Block
 from warpsight_probe.functions import FunctionFinder
 from warpsight_probe.internals import too_old
@@ -94,6 +95,15 @@ def test_an_evaluation_before_a_hand_written_training_is_no_step(finder):
                 loss.backward()
     # The first call with gradients passes before the backward pass shows that the script trains.
     assert finder.listener.boundaries == 8
+
+
+def test_a_block_that_runs_again_in_the_backward_pass_is_no_model(finder):
+    class Net(nn.Sequential):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    Net(nn.Linear(4, 4), nn.Linear(4, 4), nn.Tanh())(X).sum().backward()
+    assert finder.calls == 1
 
 
 def test_timing_goes_on_until_checkpoints_have_their_true_share():

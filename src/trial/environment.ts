@@ -7,7 +7,7 @@ import type { Guard } from './guard/guard.ts';
 
 /** A folder of python/, which the build copies beside the bundle. */
 export const pythonFolder = (name: 'probe' | 'changes'): string =>
-  [`./${name}`, `../../python/${name}`].map((path) => fileURLToPath(new URL(path, import.meta.url))).find(existsSync)!;
+  fileURLToPath(new URL(import.meta.url.endsWith('.ts') ? `../../python/${name}` : `./${name}`, import.meta.url));
 
 /** The guard writes a Python's PYTHONPATH into these spaces where a wrapper has replaced ours. */
 const ROOM = ' '.repeat(4096);

@@ -51,6 +51,7 @@ const factsSchema = z.object({
   blocks: z.array(z.object({ name: z.string(), count: z.number() })).describe('The classes that the models repeat.'),
   hasOddVocabulary: z.boolean(),
   hasPlainOptimizer: z.boolean().describe('Adam, AdamW or SGD, not fused.'),
+  isRecurrent: z.boolean(),
   isSharded: z.boolean(),
   isCompiled: z.boolean(),
   drawsRandomly: z.boolean().describe('Whether the models do, as for dropout.'),

@@ -54,10 +54,10 @@ async function filesFor(modules: readonly string[]): Promise<string[]> {
   for (const entry of entries) {
     const isFile = entry.endsWith('.py');
     const names = isFile ? [entry] : (await readdir(join(root, entry))).map((name) => join(entry, name));
-    const imports = isFile ? /^\s*from \.(\w*) import (\w+)/gm : /^\s*from \.\.(\w*) import (\w+)/gm;
+    const imports = isFile ? /^\s*from \.(\w*) import (.+)/gm : /^\s*from \.\.(\w*) import (.+)/gm;
     for (const name of names.filter((each) => each.endsWith('.py')))
       for (const [, module, imported] of (await readFile(join(root, name), 'utf8')).matchAll(imports))
-        entries.add(entryOf(module || imported!));
+        for (const each of module ? [module] : imported!.split(', ')) entries.add(entryOf(each.split(' ')[0]!));
   }
   return [...entries];
 }

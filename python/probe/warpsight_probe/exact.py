@@ -59,7 +59,9 @@ class HighPrecision(TorchFunctionMode):
             return args[0].to(result.device, self.dtype) if is_float else result
         kept = 1 if name in WRITE_IN_PLACE or (name.endswith("_") and not name.endswith("__")) else 0
         wide_args, wide_kwargs = internals.map_leaves(self.widen, (args[kept:], kwargs))
-        with torch.autocast("cuda", enabled=False) if torch.is_autocast_enabled() else contextlib.nullcontext():
+        with contextlib.ExitStack() as modes:
+            for kind in filter(torch.is_autocast_enabled, ("cuda", "cpu")):
+                modes.enter_context(torch.autocast(kind, enabled=False))
             result = func(*args[:kept], *wide_args, **wide_kwargs)
         is_made_anew = isinstance(result, torch.Tensor) and not internals.tensors_in((args, kwargs))
         return self.widen(result) if is_made_anew else result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,10 @@ def is_sharded(model: torch.nn.Module) -> bool:
     return any(name in ("FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine") for name in names)
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def compilations() -> int:
     dynamo = sys.modules.get("torch._dynamo.utils")
     return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
@@ -77,6 +81,12 @@ def replace_call(module: torch.nn.Module, call: Callable[..., Any]) -> Callable[
     """Gives the function that undoes it."""
     earlier, module._compiled_call_impl = module._compiled_call_impl, call
     return lambda: setattr(module, "_compiled_call_impl", earlier)
+
+
+def backward_within_modes(roots: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> None:
+    """`torch.autograd.backward` leaves the present function mode, and a checkpointed block would run again without."""
+    run = torch.autograd.graph._engine_run_backward
+    run(tuple(roots), tuple(gradients), False, False, (), allow_unreachable=True, accumulate_grad=True)
 
 
 def without_function_modes() -> Any:

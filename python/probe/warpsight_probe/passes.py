@@ -109,7 +109,8 @@ class NotedCall:
                     outputs = internals.tensors_in(call(args, kwargs))
             pairs = [(outputs[place], gradient) for place, gradient in self.output_gradients.items()]
             if pairs:
-                torch.autograd.backward([x for x, _ in pairs], [gradient.to(x.dtype) for x, gradient in pairs])
+                backward: Callable[..., None] = internals.backward_within_modes if within else torch.autograd.backward
+                backward([x for x, _ in pairs], [gradient.to(x.dtype) for x, gradient in pairs])
             with internals.without_function_modes():
                 sources = [*internals.tensors_in((args, kwargs)), *(weight for weight, _ in self.trained)]
                 gradients = gradients_of([x for x in sources if x.requires_grad and x.is_leaf and pairs])

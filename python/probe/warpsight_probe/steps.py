@@ -195,7 +195,8 @@ class StepFinder:
 
         # The profiler reads the module from the variable `self` of Module.__call__, and aborts on anything else.
         def outermost(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
+            # A checkpointed block that runs again in the backward pass is no outermost module.
+            if torch.compiler.is_compiling() or internals.is_in_backward():
                 return plain(self, *args, **kwargs)
             torch.nn.Module.__call__ = plain
             try:

@@ -104,6 +104,7 @@ class Survey:
             "blocks": [{"name": name, "count": count} for name, count in blocks.items()],
             "hasOddVocabulary": any(width >= FEWEST_VOCABULARY_WORDS and width % 8 for width in widths),
             "hasPlainOptimizer": type(source) in FUSABLE and not getattr(source, "defaults", {}).get("fused"),
+            "isRecurrent": any(isinstance(m, torch.nn.RNNBase) for model in models for m in model.modules()),
             "isSharded": any(map(internals.is_sharded, models)),
             "isCompiled": internals.compilations() > 0,
             "drawsRandomly": self.draws,

@@ -13,6 +13,7 @@ import {
 /** Compiling takes a minute of each run. */
 const LEAST_SHARE = 0.05;
 const IDLE_SHARE = 0.2;
+const PRODUCTS_SHARE = 0.5;
 /** The time to compile a whole model grows with its blocks, and one block's does not. */
 const MOST_BLOCKS_COMPILED_WHOLE = 12;
 const COMPILERS = ['compile', 'compile-blocks', 'reduce-overhead'];
@@ -21,11 +22,16 @@ const dynamic = ({ facts }: Subject): string[] => (facts.shapesVary ? ['dynamic=
 const paddingLead = ({ facts, findings }: Evidence): Lead | null =>
   facts.hasOddVocabulary ? leadOf(findings.find(({ fix }) => fix === 'pad-dimension')) : null;
 
-/** Where shapes vary no graph may fit, and then compiling is what takes work off the host. */
 function compileLead(evidence: Evidence): Lead | null {
   const { facts, busyUs, stepUs } = evidence;
+  // The compiler stops at a recurrent layer, and what lies around one is little.
+  if (facts.isRecurrent) return null;
+  // Where shapes vary no graph may fit, and then compiling is what takes work off the host.
   const waitsForHost = facts.shapesVary && busyUs !== null && busyUs < (1 - IDLE_SHARE) * stepUs;
-  return actionLead(evidence, 'compile', LEAST_SHARE) ?? (waitsForHost || paddingLead(evidence) ? UNPRICED : null);
+  // Once the products run in 16 bits, the small ops between them are much of what is left.
+  const losesProducts = actionLead(evidence, 'autocast', PRODUCTS_SHARE);
+  const isLikely = waitsForHost || losesProducts || paddingLead(evidence);
+  return actionLead(evidence, 'compile', LEAST_SHARE) ?? (isLikely ? UNPRICED : null);
 }
 
 const compiledAlready = ({ facts }: Subject): string | null =>

@@ -20,7 +20,10 @@ export const noGrad: Change = {
   python: { module: 'no_grad', make: () => 'NoGrad()' },
   byHand: () => ['with torch.no_grad():  # around the loop'],
   lead: (evidence) => actionLead(evidence, 'no-grad'),
-  obstacle: ({ trains }) => (trains ? 'the script uses its gradients' : null),
+  obstacle: ({ trains, facts }) => {
+    if (trains) return 'the script uses its gradients';
+    return facts.models.some(({ withGradients }) => withGradients) ? null : 'the script keeps no gradients';
+  },
 };
 
 export const keepCache: Change = {

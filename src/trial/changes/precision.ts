@@ -14,8 +14,11 @@ export const autocast: Change = {
     const lead = actionLead(evidence, 'autocast', LEAST_SHARE);
     return lead && { ...lead, preference: 1 };
   },
-  obstacle: (subject) =>
-    halfOf(subject) === 'fp16' && subject.trains ? 'training in fp16 needs a GradScaler in the loop' : null,
+  obstacle(subject) {
+    // cuDNN's recurrent layers run in fp16 under any autocast.
+    const reachesFp16 = halfOf(subject) === 'fp16' || (subject.facts.isRecurrent && subject.card);
+    return reachesFp16 && subject.trains ? 'it would train in fp16, which needs a GradScaler in the loop' : null;
+  },
   excludes: ['allow-tf32'],
   lowersPrecision: true,
 };
