@@ -27,6 +27,7 @@ const DOUBTS = {
   'trailing-events': ['totals'],
   'no-timestamp': ['totals'],
   'no-duration': ['totals'],
+  'rows-left-out': ['totals'],
   'file-left-out': ['files'],
   'damaged-module': [],
   'salvaged-events': [],
@@ -66,6 +67,7 @@ const DOUBTS = {
   'no-lines': [],
   'no-source': [],
   'nothing-joined': [],
+  'own-products': [],
   'repeated-launches': [],
   'source-only': [],
   spills: [],
@@ -88,6 +90,7 @@ const DOUBTS = {
   'different-kinds': [],
   'different-launch-counts': [],
   'different-work': [],
+  'one-step-time': [],
   straggler: [],
 
   // Predictions

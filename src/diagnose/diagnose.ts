@@ -1,5 +1,6 @@
 // Turns profiles into a report. The report is about one of them; the others add their counters and compiler facts to
 // its kernels.
+
 import { getOrCreate } from '../core/collections.ts';
 import { listed } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
@@ -12,6 +13,7 @@ import { diagnoseRecords } from './counters/diagnose-records.ts';
 import { type Evidence, evidenceFrom } from './counters/evidence.ts';
 import { type JoinTarget, RecordIndex } from './counters/join.ts';
 import { withSourcePages } from './counters/join-source-page.ts';
+import { ownProductWarnings } from './counters/own-products.ts';
 import { evidenceWarnings } from './counters/record-warnings.ts';
 import { withoutRepeats } from './counters/repeats.ts';
 import { diagnoseTimeline, type TimelineOptions } from './stages.ts';
@@ -34,7 +36,13 @@ export interface DiagnosisListener {
   readonly onCard?: (gpu: Gpu | null) => void;
 }
 
-const LEADS: readonly Profile['format'][] = ['pytorch', 'xla', 'nsight-systems', 'nsight-systems-summary'];
+const LEADS: readonly Profile['format'][] = [
+  'pytorch',
+  'pytorch-table',
+  'xla',
+  'nsight-systems',
+  'nsight-systems-summary',
+];
 
 function recordedDevice({ devices, vendor }: Profile, index: number): RecordedDevice {
   // ROCm numbers kernels' devices otherwise than its list; where all are alike, that does not matter.
@@ -140,6 +148,7 @@ export function diagnose(
       ...profiles.flatMap(({ warnings }) => warnings),
       ...body.warnings,
       ...evidenceWarnings(body.kernels),
+      ...ownProductWarnings(body.kernels),
       ...unjoined,
     ],
   });

@@ -11,6 +11,7 @@ import { kernelRow } from './attribution/kernel-row.ts';
 import { classifyOps } from './attribution/op-classes.ts';
 import { type Evidence, withEvidence } from './counters/evidence.ts';
 import type { JoinTarget } from './counters/join.ts';
+import { cublasFor, productOfOp } from './counters/own-products.ts';
 import { pathOfSteps } from './path/path-of-steps.ts';
 import { unprofiledStepTime } from './replay/step-time.ts';
 import { replayAndAdvise, withoutReplay } from './replayed-stages.ts';
@@ -81,7 +82,8 @@ export function diagnoseTimeline(
         group.device === main ? steps.count : 0,
         advice.savingShares.get(group) ?? 0,
       );
-      return evidence.has(group) ? withEvidence(row, evidence.get(group)!) : row;
+      const kernel = evidence.has(group) ? withEvidence(row, evidence.get(group)!) : row;
+      return { ...kernel, cublas: cublasFor(kernel, deviceAt(group.device).gpu, productOfOp(group), null) };
     });
   if (timeline.rows.length > 0)
     onTracks?.(

@@ -1,5 +1,7 @@
-// Whether two sets of step times differ by more than their scatter: Welch's interval, at 95%.
+// Whether two sets of step times differ by more than timings scatter. It works on logarithms, so that a change and its
+// reverse are equally sure.
 import { mean, smallest, sumBy } from '../core/numbers.ts';
+import { CALIBRATION } from '../model/calibration.ts';
 
 export type Metric = 'step' | 'gpu';
 
@@ -8,42 +10,51 @@ export interface TimeChange {
   readonly afterUs: number;
   /** After over before, less 1: negative is faster. */
   readonly change: number;
-  /** Null where there are too few steps to say. */
+  /** At 95%. Null where a side has lost events, so that no scatter can tell how far off it is. */
   readonly interval: { readonly low: number; readonly high: number } | null;
 }
 
-/** The host makes a single step's wall time worthless; a single step's GPU time is good to about a percent. */
-export const FEWEST_STEPS: Readonly<Record<Metric, number>> = { step: 3, gpu: 1 };
-/** Two runs of the same code differ by about this, however alike the steps within each are. */
-const RUN_TO_RUN: Readonly<Record<Metric, number>> = { step: 0.02, gpu: 0.012 };
-
-// Student's t for 1, 2, ... degrees of freedom.
-const T_95 = [12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
-const tFor = (freedom: number): number => T_95[Math.max(1, Math.floor(freedom)) - 1] ?? 1.96 + 2.6 / freedom;
-
-function varianceOfMean(values: readonly number[]): number {
-  const average = mean(values);
-  return values.length < 2 ? 0 : sumBy(values, (value) => (value - average) ** 2) / (values.length - 1) / values.length;
+export interface Timings {
+  readonly stepsUs: readonly number[];
+  /** The share of them in which the GPU waits for the host, whose pace is far less steady. */
+  readonly hostShare: number;
 }
 
-export function compareTimes(before: readonly number[], after: readonly number[], metric: Metric): TimeChange {
-  const [beforeUs, afterUs] = [mean(before), mean(after)];
-  const change = afterUs / beforeUs - 1;
-  if (Math.min(before.length, after.length) < FEWEST_STEPS[metric])
-    return { beforeUs, afterUs, change, interval: null };
-  // The baseline's own error counts in proportion to the ratio.
-  const parts = [
-    { variance: varianceOfMean(before) * (1 + change) ** 2, count: before.length },
-    { variance: varianceOfMean(after), count: after.length },
-  ];
-  const variance = sumBy(parts, (part) => part.variance);
-  const freedom = variance ** 2 / sumBy(parts, (part) => part.variance ** 2 / Math.max(1, part.count - 1));
-  const scatter = variance > 0 ? (tFor(freedom) * Math.sqrt(variance)) / beforeUs : 0;
-  const margin = Math.hypot(scatter, RUN_TO_RUN[metric] * (1 + change));
-  return { beforeUs, afterUs, change, interval: { low: Math.max(-1, change - margin), high: change + margin } };
+/** What is known of such timings counts for as much as this many steps, so few steps lean on it and many outweigh it. */
+const PRIOR_STEPS = 4;
+
+/** Close to Student's t at 95%, from four degrees of freedom on. */
+const tFor = (freedom: number): number => 1.96 + 2.4 / freedom + 3.4 / freedom ** 2;
+
+/** Half the width of the interval of one side's mean, as a share. */
+function scatterOf({ stepsUs, hostShare }: Timings): number {
+  const average = mean(stepsUs);
+  const known = Math.hypot(CALIBRATION.gpuStepScatter.value, hostShare * CALIBRATION.hostStepScatter.value);
+  const freedom = PRIOR_STEPS + stepsUs.length - 1;
+  const variance = (PRIOR_STEPS * known ** 2 + sumBy(stepsUs, (us) => (us / average - 1) ** 2)) / freedom;
+  return tFor(freedom) * Math.sqrt(variance / stepsUs.length);
 }
 
-/** No step is shorter than its GPU-busy time, which is steady, so this bound holds however few the steps. */
+const runToRun = (metric: Metric): number => CALIBRATION[metric === 'step' ? 'stepRunToRun' : 'gpuRunToRun'].value;
+
+function changeWithin(beforeUs: number, afterUs: number, margin: number): TimeChange {
+  const ratio = afterUs / beforeUs;
+  const interval = { low: ratio * Math.exp(-margin) - 1, high: ratio * Math.exp(margin) - 1 };
+  return { beforeUs, afterUs, change: ratio - 1, interval };
+}
+
+export const compareTimes = (before: Timings, after: Timings, metric: Metric): TimeChange =>
+  changeWithin(
+    mean(before.stepsUs),
+    mean(after.stepsUs),
+    Math.hypot(scatterOf(before), scatterOf(after), runToRun(metric)),
+  );
+
+/** For steps that were timed without the profiler, each over many. */
+export const compareGivenTimes = (beforeUs: number, afterUs: number): TimeChange =>
+  changeWithin(beforeUs, afterUs, CALIBRATION.timedStepNoise.value);
+
+/** No step is shorter than its GPU-busy time, which is steady, so this bound holds however the host scatters. */
 export function leastStepChange(stepsBeforeUs: readonly number[], busyAfterUs: readonly number[]): number {
-  return (smallest(busyAfterUs) / mean(stepsBeforeUs)) * (1 - Math.hypot(RUN_TO_RUN.step, RUN_TO_RUN.gpu)) - 1;
+  return (smallest(busyAfterUs) / mean(stepsBeforeUs)) * (1 - Math.hypot(runToRun('step'), runToRun('gpu'))) - 1;
 }

@@ -2,7 +2,7 @@
 
 import { sumBy } from '../core/numbers.ts';
 import { FIXES } from '../diagnose/advice/fixes/index.ts';
-import type { Finding, Range, Report } from '../result/report.ts';
+import type { Finding, Range, Report, Savings } from '../result/report.ts';
 import { rangeOf } from '../result/savings.ts';
 import type { TimeChange } from './compare-times.ts';
 import type { OpChange } from './match-ops.ts';
@@ -38,6 +38,8 @@ const SAME_SCALE_SHARE = 0.1;
 const sizeUs = ({ gpuSavingUs, stepSavingUs }: Finding): number =>
   gpuSavingUs ? Math.max(gpuSavingUs.expected, stepSavingUs?.expected ?? 0) : Infinity;
 const savedUs = ({ beforeUs, afterUs }: TimeChange, workScale = 1): number => beforeUs - afterUs / workScale;
+
+const changesIn = ({ findings, heldBack }: Report): Finding[] => [...findings, ...heldBack];
 
 const shareWithOps = ({ kernels }: Report): number =>
   sumBy(kernels, ({ op, totalUs }) => (op ? (totalUs ?? 0) : 0)) / sumBy(kernels, ({ totalUs }) => totalUs ?? 0);
@@ -79,7 +81,7 @@ function leftItsMark(finding: Finding, { before, after, step, gpu, ops }: Compar
 /** A change also removes the findings that it overlaps, so of those only the one that fits the result best is taken as made. */
 function findingsMade(comparison: Comparison): Finding[] {
   const { before, after, gpu, workScale } = comparison;
-  const priced = before.findings.filter(({ gpuSavingUs }) => gpuSavingUs);
+  const priced = changesIn(before).filter(({ gpuSavingUs }) => gpuSavingUs);
   // Only a prediction for this very batch can be checked.
   if (workScale) return priced.filter((each) => Math.abs((each.workScale ?? 0) / workScale - 1) <= SAME_SCALE_SHARE);
   const missUs = ({ gpuSavingUs }: Finding): number => Math.abs(gpuSavingUs!.expected - savedUs(gpu));
@@ -87,7 +89,9 @@ function findingsMade(comparison: Comparison): Finding[] {
     .filter(
       (finding) =>
         !finding.perSample &&
-        !after.findings.some((left) => left.fix === finding.fix && sizeUs(left) > MOST_LEFT_SHARE * sizeUs(finding)) &&
+        !changesIn(after).some(
+          (left) => left.fix === finding.fix && sizeUs(left) > MOST_LEFT_SHARE * sizeUs(finding),
+        ) &&
         leftItsMark(finding, comparison),
     )
     .sort((a, b) => missUs(a) - missUs(b));
@@ -100,15 +104,16 @@ export function predictionFor(comparison: Comparison): Prediction | null {
   const { before, after, step, gpu, workScale } = comparison;
   const made = after.device.gpu === before.device.gpu ? findingsMade(comparison) : [];
   if (made.length === 0) return null;
-  const total = (field: 'gpuSavingUs' | 'stepSavingUs'): Range =>
-    rangeOf((end) => sumBy(made, (finding) => finding[field]![end]));
+  const total = (field: keyof Savings): Range | null =>
+    made.every((finding) => finding[field]) ? rangeOf((end) => sumBy(made, (finding) => finding[field]![end])) : null;
+  const isTimed = before.steps.unprofiledUs !== null && after.steps.unprofiledUs !== null;
   const fixes = made.map(({ fix }) => fix);
   return {
     fixes,
     partlyLeft: fixes.filter((fix) => after.findings.some((left) => left.fix === fix)),
     perSample: workScale !== null,
-    predictedGpuSavingUs: total('gpuSavingUs'),
-    predictedStepSavingUs: step && total('stepSavingUs'),
+    predictedGpuSavingUs: total('gpuSavingUs')!,
+    predictedStepSavingUs: step && total(isTimed ? 'unprofiledStepSavingUs' : 'stepSavingUs'),
     achievedGpuSavingUs: savedUs(gpu, workScale ?? 1),
     achievedStepSavingUs: step && savedUs(step, workScale ?? 1),
   };

@@ -49,7 +49,7 @@ export interface Gpu extends SmArray {
   readonly hostLinkGbPerSecond: number;
   /** Dense, with fp32 accumulation. A type that the card lacks is absent. */
   readonly peakTflops: Readonly<Partial<Record<NumberType, number>>>;
-  /** The higher peaks of products that add up in fp16, on the cards that halve their rate for fp32 sums. */
+  /** The higher peaks of products that add up in fp16, and of MXFP8, on the cards that halve their rate for fp32 sums. */
   readonly fp16SumTflops?: Gpu['peakTflops'];
   readonly measured?: Measured;
   /** Where the figures come from. */

@@ -4,8 +4,10 @@
 // for it does. Other work is split into what each launch costs, the time of its bytes in device memory, the time of its
 // arithmetic on tensor cores, and a rest that the SMs spend on instructions and waiting. Each part then scales with the
 // figure of the card that bounds it. Memory overlaps with the others, so the longer one mostly hides the shorter.
+
 import { clamp, sumBy } from '../core/numbers.ts';
 import type { Gpu, NumberType } from '../hardware/gpu.ts';
+import { CALIBRATION } from './calibration.ts';
 import { predictGemmUs } from './gemm/predict.ts';
 import { type GemmAxis, type GemmProblem, type GemmType, gemmWork } from './gemm/problem.ts';
 import type { OpCost } from './ops/op.ts';
@@ -45,17 +47,6 @@ export interface Retimed {
   readonly shares: Readonly<Partial<Record<KernelLimit, number>>>;
 }
 
-// Fitted to the kernels of training steps on an H100 and an H200.
-const RETIME = {
-  /** A kernel's ramp up and drain, which more work does not lengthen. */
-  launchUs: 2.3,
-  /** The exponent of the norm that joins the memory's time and the SMs'. */
-  overlap: 1.8,
-  /** The share of their peak that tensor cores reach while they are busy. */
-  tensorEfficiency: 0.7,
-  mostBlockBytes: 65_536,
-};
-
 /** What a card that lacks a type computes in, best first. */
 const STAND_INS: Readonly<Partial<Record<NumberType, readonly NumberType[]>>> = {
   fp4: ['fp8', 'bf16', 'fp16'],
@@ -81,10 +72,10 @@ function smSlowdown({ from, to }: Move, { kernels }: TimedWork, growth: number, 
   const waves = ({ smCount }: Gpu, blocks: number): number => Math.max(1, blocks / smCount);
   const slowdown = (blocks: number | null): number => {
     if (blocks === null) return (growth * from.smCount) / to.smCount;
-    const loops = loopedBytes / blocks > RETIME.mostBlockBytes;
+    const loops = loopedBytes / blocks > CALIBRATION.loopingBlockBytes.value;
     return (loops ? growth * waves(to, blocks) : waves(to, growth * blocks)) / waves(from, blocks);
   };
-  const busyUs = ({ us }: TimedKernel): number => us - Math.min(us, RETIME.launchUs);
+  const busyUs = ({ us }: TimedKernel): number => us - Math.min(us, CALIBRATION.rampUs.value);
   const mean = sumBy(kernels, (kernel) => busyUs(kernel) * slowdown(kernel.blocks)) / sumBy(kernels, busyUs) || 1;
   return (mean * from.boostMhz) / to.boostMhz;
 }
@@ -95,14 +86,19 @@ interface Parts {
   readonly restUs: number;
 }
 
-const launchPartUs = ({ kernels }: TimedWork): number => sumBy(kernels, ({ us }) => Math.min(us, RETIME.launchUs));
+const launchPartUs = ({ kernels }: TimedWork): number =>
+  sumBy(kernels, ({ us }) => Math.min(us, CALIBRATION.rampUs.value));
 /** What is left for the SMs, of a time in which memory is busy for `memoryUs`. */
 const smPartUs = (busyUs: number, memoryUs: number): number =>
-  (busyUs ** RETIME.overlap - memoryUs ** RETIME.overlap) ** (1 / RETIME.overlap);
+  (busyUs ** CALIBRATION.memoryOverlapExponent.value - memoryUs ** CALIBRATION.memoryOverlapExponent.value) **
+  (1 / CALIBRATION.memoryOverlapExponent.value);
 
 function joined(work: TimedWork, { from, to }: Move, { memoryUs, tensorUs, restUs }: Parts): Retimed {
   const fixedUs = (launchPartUs(work) * from.boostMhz) / to.boostMhz;
-  const busyUs = (memoryUs ** RETIME.overlap + (tensorUs + restUs) ** RETIME.overlap) ** (1 / RETIME.overlap);
+  const busyUs =
+    (memoryUs ** CALIBRATION.memoryOverlapExponent.value +
+      (tensorUs + restUs) ** CALIBRATION.memoryOverlapExponent.value) **
+    (1 / CALIBRATION.memoryOverlapExponent.value);
   const us = fixedUs + busyUs;
   // Memory and the SMs overlap. All of the memory's time is charged to it, and the SMs get only the time beyond that.
   const memory = memoryUs / us || 0;
@@ -110,14 +106,14 @@ function joined(work: TimedWork, { from, to }: Move, { memoryUs, tensorUs, restU
   return { us, shares: { 'memory-bandwidth': memory, compute, overhead: 1 - memory - compute } };
 }
 
-const withFp16Sums = new WeakMap<Gpu, Gpu>();
+const withFullRates = new WeakMap<Gpu, Gpu>();
 
 /** The planner takes every sum to be in fp32, so it is given a card whose peaks are those for fp16 sums. */
-function asPlanned(gpu: Gpu, { fp16Sums }: OpCost): Gpu {
-  if (!fp16Sums || !gpu.fp16SumTflops) return gpu;
-  if (!withFp16Sums.has(gpu))
-    withFp16Sums.set(gpu, { ...gpu, peakTflops: { ...gpu.peakTflops, ...gpu.fp16SumTflops } });
-  return withFp16Sums.get(gpu)!;
+function asPlanned(gpu: Gpu, { atFullRate }: OpCost): Gpu {
+  if (!atFullRate || !gpu.fp16SumTflops) return gpu;
+  if (!withFullRates.has(gpu))
+    withFullRates.set(gpu, { ...gpu, peakTflops: { ...gpu.peakTflops, ...gpu.fp16SumTflops } });
+  return withFullRates.get(gpu)!;
 }
 
 function retimeProduct(work: TimedWork, cost: OpCost, gemm: GemmProblem, { axis }: Growth, move: Move): Retimed {
@@ -149,8 +145,8 @@ export function retime(work: TimedWork, cost: OpCost, growth: Growth, move: Move
   const movedShare = Math.min(1, busyUs / expectedMemoryUs || 1);
   const smUs = smPartUs(busyUs, Math.min(busyUs, expectedMemoryUs));
   const idealTensorUs = (gpu: Gpu): number =>
-    arithmeticUs(gpu, cost.flops, typeOn(gpu, cost.numberType), cost.fp16Sums);
-  const tensorUs = Math.min(smUs, idealTensorUs(from) / RETIME.tensorEfficiency);
+    arithmeticUs(gpu, cost.flops, typeOn(gpu, cost.numberType), cost.atFullRate);
+  const tensorUs = Math.min(smUs, idealTensorUs(from) / CALIBRATION.busyTensorEfficiency.value);
   const hasBlocksForEachSample = cost.kind === 'attention' || cost.kind === 'indexing';
   const parts = {
     memoryUs: movedShare * deviceMemoryUs(to, cost, byteGrowth),

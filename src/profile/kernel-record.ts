@@ -7,6 +7,9 @@ export interface CounterValues {
   smShare: number;
   /** The busiest of L1, L2 and device memory. */
   memoryShare: number;
+  /** Its two halves, which a report may have without it: the caches' own work, and the traffic between the levels. */
+  memoryAccessShare: number;
+  memoryRequestShare: number;
   dramShare: number;
   l2Share: number;
   /** These are over the cycles in which an SM had work. */

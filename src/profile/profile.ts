@@ -165,6 +165,7 @@ export type { Warning };
 
 export const PROFILE_FORMATS = [
   'pytorch',
+  'pytorch-table',
   'xla',
   'nsight-systems',
   'nsight-systems-summary',

@@ -22,7 +22,8 @@ export const COMMON_WORDS: readonly Rule[] = [
 
   [/ffma|simt|sgemm/, { tensorCores: false }],
   [/tensorop|[wgh]mma|xmma|mfma|[shi](884|1688|16816|8816|16832)|flash(_fwd|_bwd|::)|fmha/i, { tensorCores: true }],
-  [/(?<![a-z])h(884|1688|16816|161616)(gemm|fprop|[dw]grad|cudnn)|gemm_f16f16_f16f16_f16/, { fp16Sums: true }],
+  [/(?<![a-z])h(884|1688|16816|161616)(gemm|fprop|[dw]grad|cudnn)|gemm_f16f16_f16f16_f16/, { atFullRate: true }],
+  [/block_?scaled|bstensorop|ue8m0|mxf(p)?8/i, { atFullRate: true }],
   [/winograd|fft/i, { isTransformed: true }],
   [/nhwc|channels_last/i, { isChannelsLast: true }],
   [/depthwise/i, { isDepthwise: true }],

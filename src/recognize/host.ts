@@ -61,6 +61,7 @@ const PYTORCH = {
     /^aten::((cudnn|miopen)_convolution\w*|convolution_backward|_cudnn_attention_\w+|_scaled_dot_product_cudnn_attention\w*)$/,
   cudnnAttention: /^aten::\w*cudnn_attention/,
   loadsBatch: /^enumerate\(DataLoader\)#/,
+  plainProduct: /^aten::(mm|addmm)$/,
   convolutionBackward: /^aten::convolution_backward$/,
   cudnnConvolutionBackward: /^aten::cudnn_convolution_backward$/,
   /** Autograd never calls these itself, so inside a backward node they are a forward pass that is run again. */

@@ -33,7 +33,7 @@ const NOTHING_SAID: KernelFacts = {
   isTransformed: false,
   access: null,
   drawsRandomNumbers: false,
-  fp16Sums: false,
+  atFullRate: false,
   capabilities: null,
 };
 

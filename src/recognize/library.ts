@@ -31,8 +31,8 @@ export interface KernelFacts {
   readonly access: 'indexed' | 'atomic' | 'block-per-index' | 'strided' | 'singly' | 'rereads' | null;
   /** Of a compiled kernel: it may hold a dropout or another random op. */
   readonly drawsRandomNumbers: boolean;
-  /** It adds products up in fp16. */
-  readonly fp16Sums: boolean;
+  /** It adds products up in fp16, or scales fp8 by blocks. A GeForce card runs only those at its full rate. */
+  readonly atFullRate: boolean;
   /** The compute capabilities on which its library picks it. */
   readonly capabilities: { readonly least: number; readonly most: number } | null;
 }

@@ -47,17 +47,3 @@ const LAYERS: readonly (readonly [RegExp, LayerSignature])[] = [
 
 export const layerSignatureOf = (opName: string): LayerSignature | null =>
   LAYERS.find(([pattern]) => pattern.test(opName))?.[1] ?? null;
-
-const STATE_TENSORS: readonly (readonly [RegExp, number])[] = [
-  [/^(Fused)?(Adam|AdamW|Adamax|NAdam|RAdam|Adadelta|Rprop|LAMB|Lamb)$/, 2],
-  [/^(RMSprop|Adagrad|ASGD|Lion|Muon)$/, 1],
-];
-/** SGD keeps a tensor only with momentum, which it multiplies in place. */
-const MOMENTUM = /^aten::(_foreach_)?mul_$/;
-
-/** How many tensors of a weight's size an optimiser keeps for it, from its range and the ops inside. Null if unknown. */
-export function stateTensorsOf(rangeName: string, opNames: readonly string[]): number | null {
-  const optimizer = /#(\w+)\.step/.exec(rangeName)?.[1] ?? '';
-  if (optimizer === 'SGD') return opNames.some((name) => MOMENTUM.test(name)) ? 1 : null;
-  return STATE_TENSORS.find(([pattern]) => pattern.test(optimizer))?.[1] ?? null;
-}

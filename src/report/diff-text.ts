@@ -14,9 +14,7 @@ export const OPS_SHOWN = 15;
 const signed = (text: string): string => (text.startsWith('-') ? text : `+${text}`);
 
 function timeText({ beforeUs, afterUs, change, interval }: TimeChange): string {
-  const doubt = interval
-    ? `${signed(percent(interval.low))} to ${signed(percent(interval.high))}`
-    : 'too few steps for an interval';
+  const doubt = interval ? `${signed(percent(interval.low))} to ${signed(percent(interval.high))}` : 'no interval';
   return `${duration(beforeUs)} → ${duration(afterUs)}, ${signed(percent(change))} (${doubt})`;
 }
 
@@ -36,11 +34,20 @@ function sameWorkText(time: TimeChange | null, name: string, workScale: number):
   ];
 }
 
-export function diffFacts({ step, gpu, gate, doubt, prediction, leastStepChange, workScale }: Diff): Fact[] {
+export function diffFacts({
+  step,
+  isStepUnprofiled,
+  gpu,
+  gate,
+  doubt,
+  prediction,
+  leastStepChange,
+  workScale,
+}: Diff): Fact[] {
   const savingText = (predicted: Range, achievedUs: number): string =>
     `predicted ${rangeText(predicted, prediction?.perSample ? ' for the same work' : undefined)}, achieved ${duration(achievedUs)}`;
   return [
-    ['Step', step && timeText(step)],
+    ['Step', step && `${timeText(step)}${isStepUnprofiled ? ', without the profiler' : ''}`],
     ['GPU busy', gpu && timeText(gpu)],
     [
       'Slower by',
@@ -62,7 +69,7 @@ export function diffFacts({ step, gpu, gate, doubt, prediction, leastStepChange,
     [
       'Gate',
       gate &&
-        `${gate.outcome}, at ${percent(gate.failOver)} slower${workScale ? '; it judges a step, whatever work that holds' : ''}`,
+        `${gate.outcome}, at ${percent(gate.failOver)} slower${gate.outcome === 'inconclusive' && gate.isOverLimit ? '; the best estimate is over that, so it does not pass' : ''}${workScale ? '; it judges a step, whatever work that holds' : ''}`,
     ],
     ['Inconclusive', doubt],
     [

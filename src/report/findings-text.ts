@@ -95,6 +95,7 @@ export function nothingToChange(report: Report): string {
   const { device, floors, steps, kernels, warnings, serving } = report;
   if (castDoubtOn(warnings, 'advice')) return 'No change is advised; see the notes.';
   if (report.heldBack.length > 0) return 'No change surely wins while the host is the limit.';
+  if (kernels.some(({ savingUs }) => savingUs)) return 'Some kernels below can be faster, but none by 2% of a step.';
   if (kernels.length > 0 && kernels.every(({ counters }) => counters?.detailed))
     return 'The counters show no fault. Each kernel has its limit and its next experiment.';
   if (serving?.settings.length)

@@ -141,6 +141,14 @@ export function kernelFacts(kernel: Kernel, vendor: Vendor | null): Fact[] {
     ...(totalUs !== null && vendor !== 'amd'
       ? [moreOccupancyFact(kernel.occupancyVerdict, kernel.occupancyReason)]
       : []),
+    [
+      'Against cuBLAS',
+      ifKnown(
+        kernel.cublas,
+        ({ us, product: { m, n, k, dtype }, isGuessed }) =>
+          `${digits(totalUs! / launches / us)} times its predicted ${duration(us)} for ${m}×${n}×${k} ${dtype}${isGuessed ? ', a cube of as much arithmetic' : ''}`,
+      ),
+    ],
     ['Next experiment', counters?.nextExperiment],
     [
       'Best change wins',

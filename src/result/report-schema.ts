@@ -150,6 +150,14 @@ export const kernelSchema = z
     bottleneckReason: z.string(),
     occupancyVerdict: z.enum(OCCUPANCY_VERDICTS).describe('What raising occupancy would do.'),
     occupancyReason: z.string(),
+    cublas: z
+      .object({
+        product: productSchema,
+        isGuessed: z.boolean().describe('Whether the product is only a cube of as much arithmetic.'),
+        us: z.number(),
+      })
+      .nullable()
+      .describe("For someone's own matrix product: what cuBLAS is predicted to take for one launch."),
     counters: countersSchema.nullable(),
     build: buildSchema.nullable().describe('From a compiler log.'),
     lines: z.array(lineSchema).nullable().describe('The costliest cause first. Needs -lineinfo.'),

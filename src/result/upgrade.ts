@@ -19,6 +19,7 @@ const ADDED_FIELDS: Readonly<Record<string, unknown>> = {
   'findings.[].likelyUnprofiledSavingUs': null,
   'combined.likelyUnprofiledSavingUs': null,
   'kernels.[].counters.missingSections': [],
+  'kernels.[].cublas': null,
   'kernels.[].lines': null,
   'kernels.[].listing': null,
   modules: [],

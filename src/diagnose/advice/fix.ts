@@ -95,9 +95,6 @@ export function firstCureOf(cures: readonly Cure[]): Cure<Found & { readonly cur
   };
 }
 
-/** The host's time to call one fused kernel, under the profiler. */
-export const CALL_HOST_US = 35;
-
 /** The host for which savings are shown. Null where that is the profiled one. */
 export const shownHost = ({ unprofiled, estimate }: FixContext): Unprofiled | null => unprofiled ?? estimate;
 

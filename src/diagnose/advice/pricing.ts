@@ -2,6 +2,7 @@
 
 import { duration } from '../../core/format.ts';
 import { mean } from '../../core/numbers.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { Range, Savings } from '../../result/report.ts';
 import { mappedRange, rangeOf, shownStepSaving } from '../../result/savings.ts';
 import { heldTo, StepBound } from '../replay/bound.ts';
@@ -16,11 +17,6 @@ export const UNKNOWN_SAVINGS: Savings = {
   unprofiledStepSavingUs: null,
   likelyUnprofiledSavingUs: null,
 };
-
-// Host time differs this much between two runs of the same code, so a step saving that rests on it is less certain.
-const HOST_SPREAD = 0.1;
-/** Two timings of one change differ by up to this share of the step. */
-const STEP_NOISE = 0.025;
 
 const DIRECTIONS = { low: -1, expected: 0, high: 1 };
 
@@ -38,7 +34,7 @@ export class Pricing {
    * host's speed, and whether the timed loop waits after each step. So it is narrow where none of those matters.
    */
   private unprofiledSaving(change: Change, spreads: Spreads, unprofiled: Unprofiled): Range {
-    const { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD } = spreads;
+    const { newTimeSpread, savingSpread, hostSpread = CALIBRATION.hostSpread.value } = spreads;
     const { hostScale, hostScales, runsAhead, stepUs, savingScale } = unprofiled;
     const savedUs = (host: ReplayOptions, direction: number): number =>
       this.context.replay.run(undefined, host).stepUs -
@@ -54,7 +50,7 @@ export class Pricing {
       { hostScale: hostScales.high, runsAhead: runsAhead ?? false },
       { hostScale: hostScales.low, runsAhead: runsAhead ?? true },
     ];
-    const marginUs = Math.hypot(savingSpread * expectedUs, STEP_NOISE * stepUs);
+    const marginUs = Math.hypot(savingSpread * expectedUs, CALIBRATION.savingNoise.value * stepUs);
     const saving = {
       low: Math.min(expectedUs, ...corners.map((host) => savedUs(host, -1))) - marginUs,
       expected: expectedUs,
@@ -72,7 +68,7 @@ export class Pricing {
   }
 
   savings(change: Change, spreads: Spreads): Savings {
-    const { newTimeSpread, savingSpread, hostSpread = HOST_SPREAD } = spreads;
+    const { newTimeSpread, savingSpread, hostSpread = CALIBRATION.hostSpread.value } = spreads;
     const { replay, stepUs, unprofiled, estimate } = this.context;
     const after = (newTimeScale: number): Replayed => replay.run(change, { newTimeScale });
     const ends = { low: after(1 + newTimeSpread), expected: after(1), high: after(1 - newTimeSpread) };

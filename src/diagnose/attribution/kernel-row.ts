@@ -63,7 +63,8 @@ export function kernelRow(
     launch: launchOf(device, group.config),
     isCommunication: group.isCommunication,
     bandwidthShare: gpu && bytes ? transferUs(bytes, gpu.memoryGbPerSecond) / plausibleUs : null,
-    computeShare: gpu && cost && flops ? arithmeticUs(gpu, flops, cost.numberType, cost.fp16Sums) / plausibleUs : null,
+    computeShare:
+      gpu && cost && flops ? arithmeticUs(gpu, flops, cost.numberType, cost.atFullRate) / plausibleUs : null,
     floorCountsOnL2: Boolean(gpu && cost && uncachedTransferUs(gpu, cost) !== null),
     tiled: isMatrixKind(traits.kind),
   };
@@ -105,6 +106,7 @@ export function kernelRow(
     bottleneckReason: reason,
     occupancyVerdict: occupancy.verdict,
     occupancyReason: occupancy.reason,
+    cublas: null,
     counters: null,
     build: null,
     lines: null,

@@ -61,7 +61,7 @@ export class OpCalls {
           traits.some((kernel) => kernel.tensorCores) || traits.every((kernel) => kernel.tensorCores === null),
         elementwiseKernel: traits.length > 0 && traits.every(({ kind }) => kind === 'elementwise'),
         transformed: traits.some(({ isTransformed }) => isTransformed),
-        fp16Sums: products.some(({ fp16Sums }) => fp16Sums),
+        atFullRate: products.some(({ atFullRate }) => atFullRate),
         pagedContext: this.pagedContexts.get(op),
         compilerEstimate: trace.profile.opEstimates[trace.profile.hostEvents.estimate[op]!],
         listElements: this.listElements(kernels),

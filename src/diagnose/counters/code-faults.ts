@@ -1,7 +1,9 @@
 // Faults in a kernel's code, which its lines can be blamed for.
+
 import { digits, percent, whole } from '../../core/format.ts';
 import { WARP_THREADS } from '../../hardware/architectures.ts';
-import { type Fault, issue, issueWithout, memory, NEAR_CEILING, REACH, waitsOn } from './fault.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
+import { type Fault, issue, issueWithout, memory, NEAR_CEILING, waitsOn } from './fault.ts';
 import { type Readings, SECTOR_BYTES } from './readings.ts';
 
 const BUSY = 0.5;
@@ -39,7 +41,7 @@ export const atomics: Fault = {
   },
   ceilings: (r, blame) => ({
     ...memory(r.dram),
-    ...issue(r.issue * (1 - (blame?.instructionShareOf('atomics') ?? 0)), REACH.mixedIssue),
+    ...issue(r.issue * (1 - (blame?.instructionShareOf('atomics') ?? 0)), CALIBRATION.reachOfMixedIssue.value),
   }),
 };
 
@@ -58,7 +60,7 @@ export const spills: Fault = {
   evidence: (r) => !r.spillsNothing && usesLocalMemory(r),
   ceilings: (r) => ({
     ...(r.counters.globalSectors === undefined ? {} : memory(r.dramFor(r.counters.globalSectors))),
-    ...issue(r.issue * (1 - r.spillShare), REACH.mixedIssue),
+    ...issue(r.issue * (1 - r.spillShare), CALIBRATION.reachOfMixedIssue.value),
   }),
 };
 
@@ -72,9 +74,6 @@ export const localArray: Fault = {
   catch: 'The array then takes registers. A large one is better off in shared memory.',
   evidence: (r) => r.spillsNothing && usesLocalMemory(r),
 };
-
-/** Each accidental fp64 operation comes with a conversion in and one out. */
-const INSTRUCTIONS_LEFT_WITHOUT_CONVERSIONS = 0.4;
 
 const convertsToDouble = ({ counters: { fp64Share = 0, specialShare }, sm, issue }: Readings): boolean =>
   fp64Share >= 0.04 &&
@@ -96,7 +95,7 @@ export const fp64: Fault = {
     return share >= BUSY && share > r.dram && !r.isMatrixKernel && `the fp64 pipe is ${percent(share)} busy`;
   },
   ceilings(r, blame) {
-    const usualShare = convertsToDouble(r) ? 1 - INSTRUCTIONS_LEFT_WITHOUT_CONVERSIONS : 0;
+    const usualShare = convertsToDouble(r) ? 1 - CALIBRATION.instructionsWithoutFp64.value : 0;
     return { ...memory(r.dram), ...issueWithout(r, blame?.instructionShareOf('fp64') ?? usualShare) };
   },
 };
@@ -125,7 +124,11 @@ export const uncoalesced: Fault = {
     const dram = r.dramFor(r.counters.idealGlobalSectors);
     // L2 also carries what device memory moves, so its load falls with that.
     const cacheLeft = Math.min(1 - r.wastedSectors, r.dram > 0 ? dram / r.dram : 1);
-    return { ...memory(dram), ...issue(r.issue, REACH.mixedIssue), 'cache bandwidth': r.cache * cacheLeft };
+    return {
+      ...memory(dram),
+      ...issue(r.issue, CALIBRATION.reachOfMixedIssue.value),
+      'cache bandwidth': r.cache * cacheLeft,
+    };
   },
 };
 
@@ -144,9 +147,10 @@ export const bankConflicts: Fault = {
     `its shared-memory accesses take ${digits(1 / (1 - r.wastedWavefronts))} times the passes that they need`,
   ceilings: (r) => ({
     ...memory(r.dram),
-    ...issue(r.issue, REACH.mixedIssue),
-    'shared-memory bandwidth': ((r.counters.l1Share ?? 0) * r.active * (1 - r.wastedWavefronts)) / REACH.pipe,
-    'the tensor pipe': (r.tensor * r.active) / REACH.pipe,
+    ...issue(r.issue, CALIBRATION.reachOfMixedIssue.value),
+    'shared-memory bandwidth':
+      ((r.counters.l1Share ?? 0) * r.active * (1 - r.wastedWavefronts)) / CALIBRATION.reachOfPipe.value,
+    'the tensor pipe': (r.tensor * r.active) / CALIBRATION.reachOfPipe.value,
   }),
 };
 
@@ -184,7 +188,7 @@ export const slowInstructions: Fault = {
   ceilings: (r, blame) => ({
     ...memory(r.dram),
     ...issueWithout(r, blame!.instructionShareOf('slow-instructions')),
-    'the special-function unit': blame!.specialLoad / REACH.pipe,
+    'the special-function unit': blame!.specialLoad / CALIBRATION.reachOfPipe.value,
   }),
 };
 
@@ -215,7 +219,7 @@ export const narrowLoads: Fault = {
       bytes > SECTOR_BYTES &&
       bytes <= 0.3 * WIDEST_LOAD_BYTES &&
       waitsOn(r, /long_scoreboard/) &&
-      r.dram / REACH.wideMemory + r.startShare <= 0.9 &&
+      r.dram / CALIBRATION.reachOfWideLoads.value + r.startShare <= 0.9 &&
       `a warp's load fetches ${whole(bytes)} bytes where it could fetch ${WIDEST_LOAD_BYTES}, so too few are in flight: warps wait for memory ${percent(r.stalls[0]!.share)} of the time, and it is only ${percent(r.dram)} busy`
     );
   },
@@ -223,7 +227,7 @@ export const narrowLoads: Fault = {
     const left = bytesPerLoad(r) / WIDEST_LOAD_BYTES;
     const { loadRequests = 0, instructions = Infinity } = r.counters;
     return {
-      'memory bandwidth': r.dram / REACH.wideMemory + r.startShare,
+      'memory bandwidth': r.dram / CALIBRATION.reachOfWideLoads.value + r.startShare,
       ...issueWithout(r, Math.min(0.5, ((1 - left) * INSTRUCTIONS_PER_LOAD * loadRequests) / instructions)),
       'the bytes in flight': left,
     };

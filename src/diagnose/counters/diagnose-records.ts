@@ -3,21 +3,18 @@
 import { addTo, groupBy, maxBy, rankedKeys } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { IdentifiedDevice } from '../../hardware/lookup.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { KernelRecord } from '../../profile/kernel-record.ts';
-import type { Profile, Warning } from '../../profile/profile.ts';
+import type { Profile } from '../../profile/profile.ts';
 import { type KernelKind, kernelTraits } from '../../recognize/kernel.ts';
 import { NO_MODEL_VIEW } from '../../result/not-recorded.ts';
 import type { Finding, Kernel, Range, Report, ReportBody, Savings } from '../../result/report.ts';
+import { applicableWarnings } from '../../result/warnings.ts';
 import { kernelRow } from '../attribution/kernel-row.ts';
-import {
-  COUNTER_SPREAD,
-  type Evidence,
-  evidenceFrom,
-  faultWording,
-  isLibraryKernel,
-  withEvidence,
-} from './evidence.ts';
+import { type Evidence, evidenceFrom, faultWording, isLibraryKernel, withEvidence } from './evidence.ts';
 import { type JoinTarget, meanUsOf, recordKey } from './join.ts';
+import { cublasFor } from './own-products.ts';
+import { meanCounters } from './readings.ts';
 import { clockWarnings } from './record-warnings.ts';
 
 interface Judged {
@@ -25,7 +22,13 @@ interface Judged {
   readonly evidence: Evidence;
 }
 
-const WORTHWHILE_SHARE = 0.1;
+const SUMMARY_LIMITS: Partial<Record<Profile['format'], string>> = {
+  'nsight-systems-summary':
+    'A summary has no launch shapes or timeline. For more, pass the export: nsys export --type sqlite REPORT.nsys-rep',
+  'pytorch-table':
+    'A printed table has no timeline, shapes or card. So it cannot show steps, start-up, idle time, floors or what a change saves. ' +
+    'For those, record with record_shapes=True and pass the file of prof.export_chrome_trace("trace.json").',
+};
 /** Where little of a kernel is left, the error can still reach this share of its present time. */
 const LEAST_DOUBT_SHARE = 0.05;
 
@@ -76,19 +79,21 @@ function judged(
   } as const;
   const [own, other] = [evidenceFrom(records, build, device), joined({ name, config, meanUs })];
   const evidence = { ...(own.verdict || own.source ? own : other), build: own.build ?? other.build };
+  const kernel = withEvidence(
+    { ...row, savingUs: null, noFloorReason: 'its op is not known', ...(meanUs === null && untimed) },
+    evidence,
+  );
+  const cycles = meanCounters(records)?.elapsedCycles;
   return {
     evidence,
-    kernel: withEvidence(
-      { ...row, savingUs: null, noFloorReason: 'its op is not known', ...(meanUs === null && untimed) },
-      evidence,
-    ),
+    kernel: { ...kernel, cublas: cublasFor(kernel, device.gpu, null, cycles && meanUs ? cycles / meanUs : null) },
   };
 }
 
 function savingRange(rows: readonly Judged[]): Range {
   const expected = sumBy(rows, ({ kernel }) => kernel.savingUs!);
   const leftUs = sumBy(rows, ({ kernel }) => kernel.totalUs!) - expected;
-  const doubtUs = Math.max(COUNTER_SPREAD * leftUs, LEAST_DOUBT_SHARE * (leftUs + expected));
+  const doubtUs = Math.max(CALIBRATION.counterSpread.value * leftUs, LEAST_DOUBT_SHARE * (leftUs + expected));
   const unsureUs = sumBy(rows, ({ kernel }) => (isLibraryKernel(kernel) ? kernel.savingUs! : 0));
   return { low: Math.max(0, expected - doubtUs - unsureUs), expected, high: expected + Math.min(doubtUs, leftUs / 2) };
 }
@@ -174,16 +179,11 @@ export function diagnoseRecords(
         (b.kernel.totalUs ?? 0) - (a.kernel.totalUs ?? 0) ||
         (b.kernel.build?.spillBytes ?? 0) - (a.kernel.build?.spillBytes ?? 0),
     );
-  const faulty = rows.filter(({ evidence: { verdict } }) => verdict?.fault && verdict.savingShare! >= WORTHWHILE_SHARE);
+  const faulty = rows.filter(({ evidence: { verdict }, kernel }) => kernel.savingUs && verdict?.fault);
   const findings = [...groupBy(faulty, ({ evidence }) => evidence.verdict!.fault).values()].map((alike) =>
     findingFor(alike, rows),
   );
   const kernels = rows.map(({ kernel }) => kernel);
-  const summaryOnly: Warning = {
-    code: 'summary-only',
-    message:
-      'A summary has no launch shapes or timeline. For more, pass the export: nsys export --type sqlite REPORT.nsys-rep',
-  };
   return {
     steps: stepsOf(kernels),
     floors: { coverage: null, shareOfTime: null, advice: null },
@@ -198,6 +198,9 @@ export function diagnoseRecords(
     transfers: [],
     collectives: [],
     skeleton: null,
-    warnings: profile.format === 'nsight-systems-summary' ? [summaryOnly] : clockWarnings(profile),
+    warnings: [
+      ...applicableWarnings({ 'summary-only': SUMMARY_LIMITS[profile.format] ?? null }),
+      ...clockWarnings(profile),
+    ],
   };
 }

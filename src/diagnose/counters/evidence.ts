@@ -26,9 +26,6 @@ export interface Evidence {
   readonly untimed?: Pick<Kernel, 'bottleneck' | 'bottleneckReason'>;
 }
 
-/** Predicted savings from counters were off by about this share of the new time. */
-export const COUNTER_SPREAD = 0.15;
-
 /** The usual experiment for any other bottleneck is a change inside the kernel. */
 const MENDED_FROM_OUTSIDE: readonly Kernel['bottleneck'][] = ['memory-bandwidth', 'launch-overhead', 'unknown'];
 const LIBRARY_EXPERIMENT =

@@ -1,5 +1,6 @@
 // A fault says how much of the kernel's time is left without it. That is what the next ceiling allows, which is why a
 // fault's own share of the time is never the saving.
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { Bottleneck } from '../../result/report.ts';
 import type { Blame } from './lines/blame.ts';
 import type { FaultCause } from './lines/causes.ts';
@@ -24,17 +25,19 @@ export interface Fault {
   ceilings(readings: Readings, blame: Blame | null): Ceilings;
 }
 
-/**
- * What good code reaches of each peak: a streaming kernel, one with 16-byte loads, a saturated pipe, and a loop that
- * mixes loads with arithmetic.
- */
-export const REACH = { memory: 0.85, wideMemory: 0.9, pipe: 0.96, mixedIssue: 0.7 };
 export const NEAR_CEILING = 0.7;
 
-export const memory = (share: number, reach = REACH.memory): Ceilings => ({ 'memory bandwidth': share / reach });
-export const issue = (share: number, reach = REACH.pipe): Ceilings => ({ 'instruction issue': share / reach });
+export const memory = (share: number, reach = CALIBRATION.reachOfMemory.value): Ceilings => ({
+  'memory bandwidth': share / reach,
+});
+export const issue = (share: number, reach = CALIBRATION.reachOfPipe.value): Ceilings => ({
+  'instruction issue': share / reach,
+});
 export const waitsOn = ({ stalls }: Readings, reasons: RegExp): boolean => reasons.test(stalls[0]?.reason ?? '');
 
 /** The more instructions go, the more the loads weigh among those that stay, and the less of the peak they reach. */
 export const issueWithout = (readings: Readings, goneShare: number): Ceilings =>
-  issue(readings.issue * (1 - goneShare), REACH.pipe - goneShare * (REACH.pipe - REACH.mixedIssue));
+  issue(
+    readings.issue * (1 - goneShare),
+    CALIBRATION.reachOfPipe.value - goneShare * (CALIBRATION.reachOfPipe.value - CALIBRATION.reachOfMixedIssue.value),
+  );

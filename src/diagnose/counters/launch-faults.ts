@@ -1,11 +1,18 @@
 // Faults of a kernel's launch, which no line of it is to blame for.
+
 import { counted, digits, percent } from '../../core/format.ts';
 import { product } from '../../core/numbers.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import { limiterWords, SMALL_GRID_SM_EFFICIENCY } from '../../model/occupancy-verdict.ts';
-import { type Ceilings, type Fault, memory, NEAR_CEILING, REACH } from './fault.ts';
+import { type Ceilings, type Fault, memory, NEAR_CEILING } from './fault.ts';
 import type { Readings } from './readings.ts';
 
-const everyUnit = (r: Readings): Ceilings => ({ ...memory(r.dram), 'the busiest pipe': r.sm / REACH.pipe });
+/** Another launch spreads the same work better, so every unit keeps its load. */
+const everyUnit = (r: Readings): Ceilings => ({
+  ...memory(r.dram),
+  'the busiest pipe': Math.max(r.sm, r.issue) / CALIBRATION.reachOfPipe.value,
+  'cache bandwidth': r.cache / CALIBRATION.reachOfPipe.value,
+});
 
 export const smallGrid: Fault = {
   bottleneck: 'small-grid',
@@ -73,7 +80,6 @@ export const lowOccupancy: Fault = {
   },
   ceilings: (r) => ({
     ...everyUnit(r),
-    'cache bandwidth': r.cache / REACH.pipe,
     'latency at full occupancy': r.launch!.occupancy,
   }),
 };

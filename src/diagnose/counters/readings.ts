@@ -1,4 +1,5 @@
-// Counters in the terms that the causes are judged by. A counter that was not collected reads as 0 or as no excess.
+// Counters in the terms that the causes are judged by. A counter that was not collected reads as 0 or as no excess,
+// which is no evidence of a fault. It is no evidence of room either: see `knowsCeilings`.
 import { maxBy } from '../../core/collections.ts';
 import { sum, sumBy } from '../../core/numbers.ts';
 import type { Launch } from '../../model/launch.ts';
@@ -97,8 +98,26 @@ export class Readings {
     return this.counters.spillRequests === 0;
   }
 
+  /** The busiest level of memory, by the totals over all of them. Undefined where none was collected. */
+  get anyMemory(): number | undefined {
+    const { memoryShare, memoryAccessShare, memoryRequestShare } = this.counters;
+    const known = [memoryShare, memoryAccessShare, memoryRequestShare].filter((share) => share !== undefined);
+    return known.length > 0 ? Math.max(...known) : undefined;
+  }
+
+  /** Whether both the SMs' load and the memory's were collected. Either could be what limits it after a change. */
+  get knowsCeilings(): boolean {
+    const { smShare, issueShare, dramShare, l2Share } = this.counters;
+    return (smShare ?? issueShare) !== undefined && (dramShare ?? l2Share ?? this.anyMemory) !== undefined;
+  }
+
+  /** The load of the levels that no metric of their own speaks for. */
+  get unsplitMemory(): number {
+    return this.counters.l2Share === undefined ? (this.anyMemory ?? 0) : 0;
+  }
+
   get busiest(): number {
-    return Math.max(this.sm, this.dram, this.cache);
+    return Math.max(this.sm, this.issue, this.dram, this.cache, this.unsplitMemory);
   }
 
   get busiestPipe(): 'alu' | 'fma' | 'fp64' | 'tensor' | undefined {

@@ -1,9 +1,11 @@
 // One verdict from a kernel's counters: a fault if it has one, else the ceiling that it is at.
+
 import { maxBy } from '../../core/collections.ts';
 import { counted, duration, listed, percent } from '../../core/format.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { OccupancyAdvice } from '../../model/occupancy-verdict.ts';
 import type { Bottleneck, Kernel } from '../../result/report.ts';
-import { type Fault, NEAR_CEILING } from './fault.ts';
+import { type Ceilings, type Fault, NEAR_CEILING } from './fault.ts';
 import { FAULTS, faultOfCause } from './faults.ts';
 import { isRegisterTiled } from './launch-faults.ts';
 import type { Blame } from './lines/blame.ts';
@@ -44,6 +46,8 @@ function limitOf(r: Readings): Limit {
   });
   if (counters.smShare === undefined && counters.dramShare === undefined)
     return at('unknown', 'no throughput was collected', 'Collect more metrics.', null);
+  if (!r.knowsCeilings && busiest < MOSTLY_BUSY)
+    return at('unknown', 'the throughput of some units was not collected', 'Collect SpeedOfLight.', null);
   if (meanUs < SHORT_US && busiest < MOSTLY_BUSY)
     return at(
       'launch-overhead',
@@ -137,11 +141,20 @@ function occupancyAdvice(r: Readings, bottleneck: Bottleneck, fault: Fault | nul
   return { verdict: 'sideshow', reason: bottleneck === 'latency' ? full : 'more warps would meet the same limit' };
 }
 
+/** What bounds every saving, whatever the fault's own model says. */
+const commonCeilings = (fault: Fault, readings: Readings): Ceilings => ({
+  'its launch': readings.startShare,
+  ...(!fault.cause && { 'the busiest level of memory': readings.unsplitMemory / CALIBRATION.reachOfPipe.value }),
+});
+
 function verdictFor(fault: Fault, reason: string, readings: Readings, blame: Blame | null): CounterVerdict {
   const [nextCeiling, leftShare] = maxBy(
-    Object.entries({ ...fault.ceilings(readings, blame), 'its launch': readings.startShare }),
+    Object.entries({ ...fault.ceilings(readings, blame), ...commonCeilings(fault, readings) }),
     ([, share]) => share,
   )!;
+  // A fault in the code loads the caches itself, so only the levels behind them can say what is left without it.
+  const { dramShare, l2Share } = readings.counters;
+  const isPriced = readings.knowsCeilings && (!fault.cause || (dramShare ?? l2Share) !== undefined);
   // Narrow loads can hold back a kernel that memory already bounds in the main.
   const bottleneck =
     fault.bottleneck === 'latency' && readings.dram >= NEAR_CEILING ? 'memory-bandwidth' : fault.bottleneck;
@@ -150,8 +163,8 @@ function verdictFor(fault: Fault, reason: string, readings: Readings, blame: Bla
     bottleneck,
     reason,
     experiment: fault.experiment,
-    nextCeiling,
-    savingShare: Math.max(0, 1 - leftShare),
+    nextCeiling: isPriced ? nextCeiling : null,
+    savingShare: isPriced ? Math.max(0, 1 - leftShare) : null,
     occupancy: occupancyAdvice(readings, bottleneck, fault),
   };
 }
@@ -166,7 +179,7 @@ function faultVerdict(readings: Readings, blame: Blame | null): CounterVerdict |
     return reason && !(blame && fault.cause && blame.loadOf(fault.cause) === 0)
       ? verdictFor(fault, reason, readings, blame)
       : [];
-  }).find(({ savingShare }) => savingShare! >= LEAST_SAVING_SHARE);
+  }).find(({ savingShare, fault }) => (savingShare === null ? fault!.cause : savingShare >= LEAST_SAVING_SHARE));
   const inLines = (readings.isDetailed && blame ? blame.materialFaults : [])
     .filter((cause) => blame!.loadOf(cause) >= LEAST_LINE_LOAD)
     .map((cause) => verdictFor(faultOfCause(cause, readings), blame!.evidenceOf(cause), readings, blame))

@@ -40,7 +40,8 @@ interface PeakStep extends Span {
 const HOLDERS_LISTED = 8;
 
 /** The device's allocations and frees in time order, cut to the step with the peak where one has it. */
-function aroundPeak({ profile }: Trace, { device, steps, marked }: Timeline): PeakStep | null {
+function aroundPeak({ profile }: Trace, { device, steps, ...timeline }: Timeline): PeakStep | null {
+  const marked = timeline.marked || timeline.foundBy !== null;
   const { allocations, peakMemoryByDevice } = profile;
   const { timeUs, totalBytes } = allocations;
   // ROCm numbers a device one way in kernels and another in allocations.
@@ -91,7 +92,7 @@ function residentParts(context: StepContext, blocks: ReadonlySet<Block>, totalBy
   take('weights', weightBytes, weightBytes - perhapsTiedBytes, weightBytes - frozenBytes);
   if (parts.get('weights')! > 0 || weightBytes <= 0) {
     // Gradients that are neither made nor freed in the step are kept from one to the next.
-    if ((seen.get('gradients') ?? 0) < trainedBytes / 2) take('gradients', trainedBytes);
+    if ((seen.get('gradients') ?? 0) < trainedBytes / 2 && !weights.updatesInBackward) take('gradients', trainedBytes);
     take('optimizer state', optimizerStateBytes - (seen.get('optimizer state') ?? 0));
   }
   take('inputs', residentInputBytes(context, blocks));

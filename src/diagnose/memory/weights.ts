@@ -1,14 +1,16 @@
 // The model's weights were allocated before the recording began, so their sizes come from the shapes that ops recorded.
+
 import { addTo, getOrCreate } from '../../core/collections.ts';
-import { roundUp, sum, sumBy } from '../../core/numbers.ts';
+import { roundUp, sumBy } from '../../core/numbers.ts';
 import { elementCount, isHalf, storedBytes, type Tensor } from '../../model/ops/tensor.ts';
 import { NONE } from '../../profile/table.ts';
-import { layerSignatureOf, stateTensorsOf } from '../../recognize/model-parts.ts';
+import { layerSignatureOf } from '../../recognize/model-parts.ts';
 import type { ModuleTree } from '../attribution/module-tree.ts';
 import type { HostSpan } from '../attribution/nested-spans.ts';
 import type { Phases } from '../attribution/phases.ts';
 import type { Trace } from '../steps/trace.ts';
 import { shapeKey, tensorsOf } from './op-tensors.ts';
+import { OptimizerState } from './optimizer-state.ts';
 import { Shards } from './shards.ts';
 
 // PyTorch's allocator rounds sizes up, and does not split a large block to leave 1 MiB or less.
@@ -40,6 +42,8 @@ export class Weights {
   /** The part of that in embedding tables with the shape of another layer's weight, which may be the same tensor. */
   readonly perhapsTiedBytes: number;
   readonly optimizerStateBytes: number;
+  /** Whether each weight is updated, and its gradient freed, as soon as that is there. */
+  readonly updatesInBackward: boolean;
   /** FSDP's mixed precision keeps its shards in 32 bits, and gathers them in the 16 that ops record. */
   readonly mayBeWider: boolean;
   /** When the first layer began and ended. */
@@ -81,7 +85,12 @@ export class Weights {
       frozen.filter(({ tensor, isEmbedding }) => isEmbedding && layerShapes.has(shapeKey(tensor))),
       bytesOf,
     );
-    this.optimizerStateBytes = this.trainedBytes * stateTensors(trace, ops, phases);
+    const state = new OptimizerState(trace, ops, phases);
+    this.optimizerStateBytes = sumBy(
+      trained.values(),
+      ({ tensor, bytes }) => bytes * shards.keptShareOf(tensor) * state.tensorsFor(tensor),
+    );
+    this.updatesInBackward = state.updatesInBackward;
   }
 
   /** False where a layer's data has that shape too. */
@@ -166,16 +175,4 @@ function trainedWeights(
     trained.set(key, { tensor, bytes: Math.max(bytesInPass.get(key)!, trained.get(key)?.bytes ?? 0) });
   }
   return { trained, passes };
-}
-
-/** Several optimisers share the weights in a way that is not recorded, so they must agree. */
-function stateTensors(trace: Trace, ops: readonly HostSpan[], phases: Phases): number {
-  const names = new Map<HostSpan, string[]>();
-  for (const { row, thread, startUs } of ops) {
-    const update = phases.updates.innermostAt(thread, startUs);
-    if (update && startUs >= trace.profile.hostEvents.startUs[update.row]!)
-      getOrCreate(names, update, () => []).push(trace.hostName(row));
-  }
-  const counts = new Set([...names].map(([{ row }, inside]) => stateTensorsOf(trace.hostName(row), inside) ?? 0));
-  return counts.size === 1 ? sum(counts) : 0;
 }

@@ -1,10 +1,11 @@
-// What no change can beat. A stream runs one event at a time, so a step lasts at least as long as the work that is left
-// on its busiest stream. This is plain addition and shares nothing with the replay, so it holds the replay to account.
+// What no change can beat. A step lasts at least as long as the work that is left on its busiest resource: a stream, or
+// the SMs, on which kernels are taken to overlap no better than they did. This is plain addition and shares nothing
+// with the replay, so it holds the replay to account.
 import { addTo } from '../../core/collections.ts';
 import { largest } from '../../core/numbers.ts';
 import type { Range } from '../../result/report.ts';
 import type { Change } from './change.ts';
-import type { Workload } from './workload.ts';
+import type { GpuWork, Workload } from './workload.ts';
 
 /** No estimate is surer than this share of itself. */
 const LEAST_SPREAD = 0.02;
@@ -12,26 +13,40 @@ const LEAST_SPREAD = 0.02;
 /** No timing shows a change of under this share of a step. */
 const UNSEEN_SHARE = 0.01;
 
+/** Beside the streams, which are numbered from 0. */
+const SMS = -1;
+
+const resourcesOf = ({ stream, kind, traits }: GpuWork): number[] =>
+  kind === 'kernel' && traits.kind !== 'communication' ? [stream, SMS] : [stream];
+
 export class StepBound {
-  private readonly streamsUs = new Map<number, number>();
+  /** For a mean step: the sum of each resource's events, and the time in which at least one of them runs. */
+  private readonly summedUs = new Map<number, number>();
+  private readonly busyUs = new Map<number, number>();
 
   constructor({ work }: Pick<Workload, 'work'>) {
     const busyUntilUs = new Map<number, number>();
-    for (const { stream, startUs, endUs, weight } of work) {
-      // The kernels of a graph, and those of a dependent launch, overlap on what is recorded as one stream.
-      const fromUs = Math.max(startUs, busyUntilUs.get(stream) ?? startUs);
-      addTo(this.streamsUs, stream, weight * Math.max(0, endUs - fromUs));
-      busyUntilUs.set(stream, Math.max(fromUs, endUs));
-    }
+    for (const item of work.toSorted((a, b) => a.startUs - b.startUs))
+      for (const resource of resourcesOf(item)) {
+        const { startUs, endUs, durationUs, weight } = item;
+        const fromUs = Math.max(startUs, busyUntilUs.get(resource) ?? startUs);
+        addTo(this.summedUs, resource, weight * durationUs);
+        addTo(this.busyUs, resource, weight * Math.max(0, endUs - fromUs));
+        busyUntilUs.set(resource, Math.max(fromUs, endUs));
+      }
   }
 
   /** The shortest mean step after a change. `newTimeScale` multiplies the times that the change predicts. */
   leastStepUs(change: Change, newTimeScale = 1): number {
-    const streamsUs = new Map(this.streamsUs);
-    change.durationsUs.forEach((us, { stream, durationUs, weight }) => {
-      addTo(streamsUs, stream, weight * (us * newTimeScale - durationUs));
+    const summedUs = new Map(this.summedUs);
+    change.durationsUs.forEach((us, item) => {
+      for (const resource of resourcesOf(item))
+        addTo(summedUs, resource, item.weight * (us * newTimeScale - item.durationUs));
     });
-    return largest([0, ...streamsUs.values()]) / change.workScale;
+    const leftUs = [...summedUs].map(
+      ([resource, us]) => (us * this.busyUs.get(resource)!) / this.summedUs.get(resource)! || 0,
+    );
+    return largest([0, ...leftUs]) / change.workScale;
   }
 
   /** Holds a saving of a step of `stepUs` to what is possible. Its high end may count on faster new kernels. */

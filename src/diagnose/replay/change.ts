@@ -55,9 +55,9 @@ export class Change {
     return this;
   }
 
-  /** Removes a span in which the host allocates, frees or plans. */
-  dropDriverWork({ startUs, endUs }: Span): this {
-    this.hostCuts.push({ startUs, endUs, keptShare: 0, reachesDriver: true });
+  /** Shrinks a span in which the host allocates, frees or plans. */
+  dropDriverWork({ startUs, endUs }: Span, keptShare = 0): this {
+    this.hostCuts.push({ startUs, endUs, keptShare, reachesDriver: true });
     return this;
   }
 

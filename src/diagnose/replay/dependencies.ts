@@ -1,8 +1,10 @@
 // Works out from the recorded times what each GPU event and each host call was waiting for.
+
 import { getOrCreate } from '../../core/collections.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import { HostMemory } from '../../profile/profile.ts';
 import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
-import { crossesLink, type GpuWork, type HostCall, type Workload } from './workload.ts';
+import { crossesLink, type GpuWork, type HostCall, type OpRun, type Workload } from './workload.ts';
 
 /** An event starts at the latest of: its launch plus `latencyUs`, and what it follows plus `gapUs`. */
 export interface GpuNode {
@@ -28,9 +30,6 @@ export interface HostNode {
   readonly tailUs: number;
 }
 
-// On an H100 queued kernels follow each other by about 1 us, and an idle GPU starts one about 7 us after the call began.
-const QUEUED_GAP_US = 1.2;
-const LAUNCH_LATENCY_US = 7;
 /** A longer pause means that the event was not simply next in its queue. */
 const LONGEST_QUEUED_GAP_US = 5;
 /** An event that starts later than this after its call returned was waiting for something else. */
@@ -56,6 +55,8 @@ class Streams {
   /** Those that others may wait for, the last used first. */
   private readonly recent: GpuWork[][] = [];
 
+  private readonly forking = new Map<OpRun, boolean>();
+
   /** On each stream, the last event so far that had ended by then. */
   endedBy(timeUs: number): GpuWork[] {
     return this.recent.flatMap((queue) => queue[lastEndedBy(queue, timeUs)] ?? []);
@@ -63,6 +64,11 @@ class Streams {
 
   pendingAt(timeUs: number): number {
     return this.recent.reduce((count, queue) => count + queue.length - 1 - lastEndedBy(queue, timeUs), 0);
+  }
+
+  private forks({ op, traits }: GpuWork): boolean {
+    if (!op || traits.kind === 'communication') return false;
+    return getOrCreate(this.forking, op, () => op.work.some(({ stream }) => stream !== op.work[0]!.stream));
   }
 
   add(work: GpuWork): GpuNode {
@@ -74,6 +80,14 @@ class Streams {
       follows.push(
         ...this.endedBy(startUs).filter(
           (other) => other.stream !== work.stream && startUs - other.endUs < LONGEST_LAUNCH_DELAY_US,
+        ),
+      );
+    // An op with streams of its own, such as cuDNN's recurrent layer, orders them by events. A slow host hides those
+    // waits, so what ran in turn is taken to have to.
+    else if (this.recent.length > 1 || queue.length === 0)
+      follows.push(
+        ...this.endedBy(startUs).filter(
+          (other) => other.stream !== work.stream && (this.forks(other) || this.forks(work)),
         ),
       );
     queue.push(work);
@@ -90,16 +104,21 @@ class Streams {
     const waitedForLaunch =
       !wasDelayed &&
       !wasQueued &&
-      pauseUs > QUEUED_GAP_US &&
+      pauseUs > CALIBRATION.queuedGapUs.value &&
       (pauseUs > LONGEST_QUEUED_GAP_US || pauseUs + call.endUs > startUs);
-    if (waitedForLaunch) return { work, follows, latencyUs: sinceCallUs, gapUs: QUEUED_GAP_US };
+    if (waitedForLaunch) return { work, follows, latencyUs: sinceCallUs, gapUs: CALIBRATION.queuedGapUs.value };
     // An unexplained delay stays where it began: after the launch, or after the event before.
     if (pauseUs > sinceCallUs && call)
-      return { work, follows, latencyUs: follows.length > 0 ? sinceCallUs : LAUNCH_LATENCY_US, gapUs: QUEUED_GAP_US };
+      return {
+        work,
+        follows,
+        latencyUs: follows.length > 0 ? sinceCallUs : CALIBRATION.launchLatencyUs.value,
+        gapUs: CALIBRATION.queuedGapUs.value,
+      };
     return {
       work,
       follows,
-      latencyUs: Math.min(sinceCallUs, LAUNCH_LATENCY_US),
+      latencyUs: Math.min(sinceCallUs, CALIBRATION.launchLatencyUs.value),
       gapUs: Number.isFinite(pauseUs) ? pauseUs : 0,
     };
   }

@@ -1,17 +1,17 @@
 // Time that the host spends in the driver or in cuDNN, loading, allocating or planning. The profiler does not lengthen it, and
 // neither a graph nor a compiler is the cure for it, so the replay keeps it unless a change is aimed at it.
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { HostRow } from '../../profile/profile.ts';
 import { SLOW_PLAN_US, signsIn } from '../steps/start-up.ts';
 import type { Trace } from '../steps/trace.ts';
 import type { Span, Workload } from './workload.ts';
 
-/** What a warm call of such an op takes. */
-const DISPATCH_US = 70;
-
 /** Null where the op was too quick to have planned. */
 export function planningSpanOf(trace: Trace, op: HostRow): Span | null {
   const { startUs, durationUs } = trace.profile.hostEvents;
-  return durationUs[op]! > SLOW_PLAN_US ? { startUs: startUs[op]!, endUs: trace.hostEndUs(op) - DISPATCH_US } : null;
+  return durationUs[op]! > SLOW_PLAN_US
+    ? { startUs: startUs[op]!, endUs: trace.hostEndUs(op) - CALIBRATION.plannedCallUs.value }
+    : null;
 }
 
 /** In order, and none overlaps another. */

@@ -2,6 +2,7 @@
 // and a blocking call waits for the GPU. docs/savings.md gives the model and its limits.
 
 import { getOrCreate } from '../../core/collections.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import { Change, type HostCut } from './change.ts';
 import { type HostNode, inferDependencies } from './dependencies.ts';
 import { driverSpans } from './driver-spans.ts';
@@ -11,14 +12,11 @@ import { warmUpStalls } from './stalls.ts';
 import { StepTally } from './step-tally.ts';
 import { countPerStep, type GpuWork, type HostCall, type Span, type Workload } from './workload.ts';
 
-// Measured on an H100: in a graph a short kernel follows the one before it sooner than in a queue. A long one does not.
-const GRAPH_GAP = { us: 0.4, shortKernelUs: 20 };
-/** What a call that no longer blocks still costs the host. */
-export const ENQUEUE_US = 5;
-
 /** The gap before work that was next in its queue. */
 export const queuedGapUs = (recordedUs: number, durationUs: number, isGraphed: boolean): number =>
-  isGraphed && durationUs < GRAPH_GAP.shortKernelUs ? Math.min(recordedUs, GRAPH_GAP.us) : recordedUs;
+  isGraphed && durationUs < CALIBRATION.graphShortKernelUs.value
+    ? Math.min(recordedUs, CALIBRATION.graphGapUs.value)
+    : recordedUs;
 
 export interface ReplayOptions {
   /** Multiplies every new duration, to find the ends of a range. */
@@ -157,7 +155,7 @@ export class Replay {
       for (const item of awaits) doneUs = Math.max(doneUs, endsUs[item.index]!);
       host.nowUs =
         change.unblocked.has(call) || (runsAhead && this.closingWaits.has(call))
-          ? host.nowUs + ENQUEUE_US
+          ? host.nowUs + CALIBRATION.enqueueUs.value
           : Math.max(host.nowUs, doneUs + tailUs * (call.tags.has('frees') ? 1 : hostScale));
     }
     tally.moveTo(steps.length);

@@ -3,7 +3,9 @@
 // A step that the GPU limits does not show this: any host that keeps up gives the same step. But the host surfaces once
 // a change makes the GPU faster, so savings depend on it. The profiler slows the host by a steady factor, which gives
 // the estimate, and a step that was timed without the profiler narrows it to the speeds that fit that time.
+
 import { clamp } from '../../core/numbers.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { Range } from '../../result/report.ts';
 import { rangeOf } from '../../result/savings.ts';
 import type { Trace } from '../steps/trace.ts';
@@ -21,19 +23,14 @@ export interface Unprofiled {
   readonly savingScale: number;
 }
 
-/**
- * The host's time with the profiler over that without, by what it records. The first two were measured on host-bound
- * PyTorch steps (docs/savings.md). The others were not, so they span all that is plausible.
- */
+/** By what the profiler records: its slowdown of the host, and the least and the most share of that on other models. */
 const SLOWDOWN = {
-  stacks: { low: 1.7, expected: 2, high: 2.5 },
-  shapes: { low: 1.48, expected: 1.62, high: 1.8 },
-  ops: { low: 1.15, expected: 1.4, high: 1.7 },
-  calls: { low: 1, expected: 1.2, high: 1.6 },
-} satisfies Record<string, Range>;
+  stacks: { usual: CALIBRATION.profilerSlowdownStacks, least: 0.85, most: 1.25 },
+  shapes: { usual: CALIBRATION.profilerSlowdownShapes, least: 0.87, most: 1.15 },
+  ops: { usual: CALIBRATION.profilerSlowdownOps, least: 0.82, most: 1.21 },
+  calls: { usual: CALIBRATION.profilerSlowdownCalls, least: 0.83, most: 1.33 },
+};
 
-/** Two timings of one step, or of one host, differ by about this share. */
-const NOISE = { step: 0.03, host: 0.06 };
 const SCALES = { least: 0.1, most: 1 };
 
 /** A host that works for less of the step than this stays hidden behind the GPU after most changes. */
@@ -51,8 +48,8 @@ function recordedDetail({ hasFrames, profile }: Trace): keyof typeof SLOWDOWN {
 }
 
 export function priorScales(trace: Trace): Range {
-  const { low, expected, high } = SLOWDOWN[recordedDetail(trace)];
-  return { low: 1 / high, expected: 1 / expected, high: 1 / low };
+  const { usual, least, most } = SLOWDOWN[recordedDetail(trace)];
+  return { low: 1 / (most * usual.value), expected: 1 / usual.value, high: 1 / Math.max(1, least * usual.value) };
 }
 
 /** The factor at which a figure that grows with it reaches a value, or the end of the range that comes nearest. */
@@ -80,7 +77,7 @@ export function estimateUnprofiled(replay: Replay, trace: Trace): Unprofiled | n
 function wasTimedRunningAhead(replay: Replay, hostScale: number, givenUs: number): boolean | null {
   if (replay.closingWaits.size === 0) return false;
   const [waitingUs, aheadUs] = [false, true].map((runsAhead) => replay.run(undefined, { hostScale, runsAhead }).stepUs);
-  if (waitingUs! - aheadUs! < NOISE.step * givenUs) return null;
+  if (waitingUs! - aheadUs! < CALIBRATION.timedStepNoise.value * givenUs) return null;
   return Math.abs(aheadUs! - givenUs) < Math.abs(waitingUs! - givenUs);
 }
 
@@ -89,18 +86,22 @@ export function scalesFitting(stepAt: (hostScale: number) => number, prior: Rang
   // What no speed of the host explains lies with the GPU, such as its clock, and must not push the host to an extreme.
   const targetUs = clamp(givenUs, stepAt(SCALES.least), stepAt(SCALES.most));
   const [fastest, slowest] = [
-    scaleAt(stepAt, (1 - NOISE.step) * targetUs),
-    scaleAt(stepAt, (1 + NOISE.step) * targetUs),
+    scaleAt(stepAt, (1 - CALIBRATION.timedStepNoise.value) * targetUs),
+    scaleAt(stepAt, (1 + CALIBRATION.timedStepNoise.value) * targetUs),
   ];
   // Where the step follows the host, its time tells the factor outright.
-  const isHostBound = slowest / fastest < 1 + 4 * NOISE.step;
+  const isHostBound = slowest / fastest < 1 + 4 * CALIBRATION.timedStepNoise.value;
   const likeliest = isHostBound ? Math.sqrt(fastest * slowest) : clamp(prior.expected, fastest, slowest);
   return rangeOf((end) => clamp((likeliest * prior[end]) / prior.expected, fastest, slowest));
 }
 
 function scalesMeasured(replay: Replay, hostUs: number): Range {
   const expected = scaleAt((hostScale) => replay.run(undefined, { hostScale }).hostUs, hostUs);
-  return { low: expected * (1 - NOISE.host), expected, high: expected * (1 + NOISE.host) };
+  return {
+    low: expected * (1 - CALIBRATION.timedHostNoise.value),
+    expected,
+    high: expected * (1 + CALIBRATION.timedHostNoise.value),
+  };
 }
 
 export function fitUnprofiled(replay: Replay, trace: Trace, givenUs: number): Unprofiled {
@@ -112,6 +113,6 @@ export function fitUnprofiled(replay: Replay, trace: Trace, givenUs: number): Un
     replay.run(undefined, { hostScale, runsAhead: runsAhead ?? false }).stepUs;
   const hostScales = recorded?.hostUs ? scalesMeasured(replay, recorded.hostUs) : scalesFitting(stepAt, prior, givenUs);
   const stepUs = stepAt(hostScales.expected);
-  const savingScale = givenUs < (1 - 2 * NOISE.step) * stepUs ? givenUs / stepUs : 1;
+  const savingScale = givenUs < (1 - 2 * CALIBRATION.timedStepNoise.value) * stepUs ? givenUs / stepUs : 1;
   return { hostScale: hostScales.expected, hostScales, runsAhead, stepUs, savingScale };
 }

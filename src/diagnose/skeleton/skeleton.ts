@@ -1,12 +1,14 @@
 // Reduces a rank's last steps to the time between its collectives, as recorded and under each change. It is the rank's
 // own replay, but with the end of every collective left open, and small enough to be saved in the report.
+
 import { getOrCreate } from '../../core/collections.ts';
+import { CALIBRATION } from '../../model/calibration.ts';
 import type { Skeleton } from '../../result/report.ts';
 import { type CommunicationCall, collectiveKey } from '../attribution/communication.ts';
 import type { Change, HostCut } from '../replay/change.ts';
 import { beginsRun, type GpuNode, type HostNode } from '../replay/dependencies.ts';
 import type { HostClock } from '../replay/host-clock.ts';
-import { ENQUEUE_US, queuedGapUs, type Replay } from '../replay/replay.ts';
+import { queuedGapUs, type Replay } from '../replay/replay.ts';
 import { Stretches } from '../replay/stretches.ts';
 import type { GpuWork, HostCall, Span, Workload } from '../replay/workload.ts';
 import { markAt } from '../steps/marks.ts';
@@ -178,7 +180,7 @@ class SkeletonBuilder {
     const awaited = [...awaits!.map((item) => this.endOf(item)), ...(awaitsBacklog ? [this.backlog] : [])];
     this.host = this.graph.latest(
       [
-        after(this.host, (run) => (isUnblocked(run) ? ENQUEUE_US : Math.max(0, tailIn(run)))),
+        after(this.host, (run) => (isUnblocked(run) ? CALIBRATION.enqueueUs.value : Math.max(0, tailIn(run)))),
         ...awaited.map((end) => after(end, (run) => (isUnblocked(run) ? NO_EDGE_US : tailIn(run)))),
       ],
       this.step,

@@ -1,4 +1,5 @@
 // A Profile with the look-ups that every part of the diagnosis needs, each worked out once.
+
 import { getOrCreate } from '../../core/collections.ts';
 import {
   CopyDirection,
@@ -13,6 +14,7 @@ import { userLineOf } from '../../recognize/frames.ts';
 import { type HostTag, hasHostTag, hostTagsOf } from '../../recognize/host.ts';
 import { type KernelTraits, kernelTraits } from '../../recognize/kernel.ts';
 import { recognizeSetup, type Setup } from '../../recognize/setup.ts';
+import { Recomputation } from './recomputed.ts';
 
 /** With no recorded launch to tell by, every thread counts. */
 function threadsUsing({ gpuEvents, hostEvents, processOfThread }: Profile, device: number): Uint8Array {
@@ -47,6 +49,7 @@ export class Trace {
   /** By thread: 1 where its process launches work on this device. */
   private readonly ownThreads: Uint8Array;
   private forwardOps: Map<number, number> | undefined;
+  private readonly recomputation = new Recomputation(this);
   readonly hasFrames: boolean;
   readonly setup: Setup;
 
@@ -153,18 +156,8 @@ export class Trace {
     return getOrCreate(this.taggedRows, tag, () => this.hostRowsNamed({ test: (name) => hasHostTag(name, tag) }));
   }
 
-  /**
-   * Whether an op is a part of the forward pass that checkpointing runs again inside the backward pass. It then lies
-   * directly under a checkpoint's node, or is a forward op that got a sequence number, which takes gradients to be on.
-   */
   isRecomputed(op: HostRow): boolean {
-    const { parent, sequence } = this.profile.hostEvents;
-    let isForward = false;
-    for (let row = op; row !== NONE; row = parent[row]!) {
-      if (this.hasTag(row, 'backwardNode')) return isForward || this.hasTag(row, 'checkpointBackward');
-      isForward ||= sequence[row] !== NONE && this.hasTag(row, 'forwardOnly');
-    }
-    return false;
+    return this.recomputation.includes(op);
   }
 
   /** The outermost autograd node around an op, or NONE in the forward pass. */

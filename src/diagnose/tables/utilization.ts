@@ -52,7 +52,7 @@ export function matrixRates(
   const flopsOf = ({ op, opCalls, usInSteps, recomputedUs, plausibleUs }: KernelGroup): number =>
     ((op!.cost!.modelFlops ?? op!.cost!.flops) * opCalls * (usInSteps - recomputedUs)) / plausibleUs;
   const peakUsOf = (card: Gpu, group: KernelGroup): number =>
-    arithmeticUs(card, flopsOf(group), group.op!.cost!.numberType, group.op!.cost!.fp16Sums);
+    arithmeticUs(card, flopsOf(group), group.op!.cost!.numberType, group.op!.cost!.atFullRate);
   return {
     tflopPerSecond: sumBy(counted, flopsOf) / wallUs / 1e6,
     modelFlopsUtilization: gpu && sumBy(counted, (group) => peakUsOf(gpu, group)) / wallUs,

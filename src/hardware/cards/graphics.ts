@@ -1,9 +1,10 @@
-// NVIDIA's graphics chips from Ampere on. Their peaks follow from the SMs, the clock and how much of the tensor cores'
+// NVIDIA's graphics chips from Turing on. Their peaks follow from the SMs, the clock and how much of the tensor cores'
 // rate the product is allowed.
 import { mapPeaks, peaksAtFullRate } from '../sm-rates.ts';
-import { type CardRow, type Chip, PCIE_4, PCIE_5, withUpperBound } from './row.ts';
+import { type CardRow, type Chip, PCIE_3, PCIE_4, PCIE_5, withUpperBound } from './row.ts';
 
 const ORIGINS: Readonly<Record<string, string>> = {
+  '7.5': "the Turing whitepaper's rates for an SM, at this card's size and clock",
   '8.6': "the GA102 whitepaper's rates for an SM, at this card's size and clock",
   '8.9': "the Ada whitepaper's rates for an SM, at this card's size and clock",
   '12.0': "the RTX Blackwell whitepaper's rates for an SM, at this card's size and clock",
@@ -22,7 +23,7 @@ function fullRate(computeCapability: string, smCount: number, boostMhz: number, 
   };
 }
 
-/** Floating-point products that add up in fp32 run at half rate. */
+/** Floating-point products that add up in fp32 run at half rate, but for Blackwell's block-scaled ones. */
 function geForce(...figures: Parameters<typeof fullRate>): Chip {
   const chip = fullRate(...figures);
   const { fp16, fp8 } = chip.peakTflops;
@@ -56,6 +57,7 @@ export const GRAPHICS_CARDS: readonly CardRow[] = [
   // It shares the host's memory.
   ['gb10', 'GB10', withUpperBound('tensor peaks', { ...fullRate('12.1', 48, 2418, 24), hostLinkGbPerSecond: 273 }), 128, 273, /^GB10$/, 'dgx-spark'],
 
+  ['rtx-2080-ti', 'RTX 2080 Ti', { ...geForce('7.5', 68, 1545, 5.5), hostLinkGbPerSecond: PCIE_3 }, 11, 616, /^RTX 2080 TI$/, '2080-ti'],
   ['rtx-3060', 'RTX 3060', geForce('8.6', 28, 1777, 2.25), 12, 360, /^RTX 3060$/, '3060'],
   ['rtx-3060-8gb', 'RTX 3060 8GB', withUpperBound('L2', geForce('8.6', 28, 1777, 2.25)), 8, 240, /^RTX 3060$/],
   ['rtx-3070', 'RTX 3070', geForce('8.6', 46, 1725, 4), 8, 448, /^RTX 3070$/, '3070'],

@@ -90,7 +90,11 @@ export const MATMUL_OPS: readonly OpModel[] = [
   },
   {
     names: '_scaled_mm{,_v2}',
-    cost: (call) => productCost(call, { ...operandsAt(call, 0, 2, 3, 4), outputType: scaledOutputType(call) }),
+    cost(call) {
+      const cost = productCost(call, { ...operandsAt(call, 0, 2, 3, 4), outputType: scaledOutputType(call) });
+      // Only scales for blocks are themselves 8 bits wide.
+      return cost && tensorAt(call, 2)?.type === 'fp8' ? { ...cost, atFullRate: true } : cost;
+    },
   },
   {
     names: 'addmm{,_} _addmm_activation baddbmm{,_} addbmm addmv{,_}',

@@ -36,5 +36,5 @@ export function opCost(call: OpCall): OpCost | null {
   const mapsElements = call.hints.elementwiseKernel && call.family === 'aten';
   const cost = model ? model.cost(call) : mapsElements ? elementwiseCost(call) : null;
   if (!(cost && cost.bytes > 0 && Number.isFinite(cost.bytes + cost.flops) && cost.flops >= 0)) return null;
-  return call.hints.fp16Sums ? { ...cost, fp16Sums: true } : cost;
+  return call.hints.atFullRate ? { ...cost, atFullRate: true } : cost;
 }

@@ -20,7 +20,7 @@ export interface OpHints {
   readonly elementType: ElementType | null;
   readonly tensorCores: boolean;
   /** Whether its kernel adds products up in fp16. */
-  readonly fp16Sums?: boolean;
+  readonly atFullRate?: boolean;
   readonly elementwiseKernel: boolean;
   /** A Winograd or FFT convolution. */
   readonly transformed: boolean;

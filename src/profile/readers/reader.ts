@@ -4,7 +4,7 @@ import type { EventFields } from './chrome/fields.ts';
 import type { ScanSummary } from './chrome/scanner.ts';
 
 export const NOT_A_PROFILE =
-  'it is not a PyTorch, JAX or TensorFlow trace, an Nsight Compute or Nsight Systems export, a ptxas or cuobjdump log, or a saved report';
+  "it is not a PyTorch, JAX or TensorFlow trace, a table of PyTorch's profiler, an Nsight Compute or Nsight Systems export, a ptxas or cuobjdump log, or a saved report";
 
 export interface RandomAccess {
   readonly sizeBytes: number;

@@ -19,7 +19,7 @@ export const cublas: Library = {
     [/^nvjet_(sm\d+_)?[qr]{2}/, { elementType: 'fp8' }],
     [/^nvjet_(sm\d+_)?t/, { elementType: 'bf16' }],
     [/^nvjet_(sm\d+_)?h/, { elementType: 'fp16' }],
-    [/^nvjet_(sm\d+_)?hh|hgemm/, { fp16Sums: true }],
+    [/^nvjet_(sm\d+_)?hh|hgemm/, { atFullRate: true }],
     [/^nvjet/, { tensorCores: true }],
     [/./, { kind: 'gemm' }],
   ],

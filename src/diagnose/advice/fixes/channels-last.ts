@@ -2,6 +2,7 @@
 
 import { duration, listed } from '../../../core/format.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { elementCount, isHalf } from '../../../model/ops/tensor.ts';
 import { streamingUs } from '../../../model/roofline.ts';
 import { Change } from '../../replay/change.ts';
@@ -14,39 +15,37 @@ import {
   isChannelsFirstNorm,
   isGroupedConvolution,
   runsPlainDepthwise,
-  SMALL_KERNELS_US,
 } from '../patterns/image-layout.ts';
 import { isTraining } from '../patterns/step-style.ts';
 
-// The NHWC kernels' time over that of streaming their op's least traffic, on an H100 with PyTorch 2.11.
-const NORM_SLOWDOWN = { forward: { fp32: 1.75, half: 3.7 }, backward: { fp32: 1.6, half: 2.3 } };
-
-/** cuDNN's grouped convolutions are this much slower in NHWC. */
-const GROUPED_SLOWDOWN = 2;
-/** A copy between layouts touches a sector for each element, and took this many of an SM's cycles for each. */
-const TRANSPOSE_CYCLES_PER_ELEMENT = 1.5;
 /**
  * Around an op without an NHWC kernel. Forward: its input, and its output for the next convolution. Backward: that
  * output again for the weight's gradient, the activation's gradient over mixed layouts, and its own gradient in and out.
  */
 const TRANSPOSES = { inference: 2, training: 6 };
-/** Without shapes: what was left of a batch norm's time. */
-const UNSIZED_NORM_SHARE = 0.65;
+
+const NORM_SLOWDOWN = {
+  forward: { fp32: CALIBRATION.lastNormForwardFp32, half: CALIBRATION.lastNormForwardHalf },
+  backward: { fp32: CALIBRATION.lastNormBackwardFp32, half: CALIBRATION.lastNormBackwardHalf },
+};
 
 function channelsLastUs(gpu: Gpu, op: OpRun): number {
   const { tags, cost, work } = op;
-  if (!cost) return UNSIZED_NORM_SHARE * gpuUsOf(work);
+  if (!cost) return CALIBRATION.unsizedNormShare.value * gpuUsOf(work);
   if (cost.kind !== 'norm') return channelsLastDepthwiseUs(gpu, op, cost);
   const slowdown =
     NORM_SLOWDOWN[tags.has('isBackwardOp') ? 'backward' : 'forward'][isHalf(cost.reads[0]!.type) ? 'half' : 'fp32'];
-  return SMALL_KERNELS_US + streamingUs(gpu, slowdown * cost.bytes);
+  return CALIBRATION.smallKernelsUs.value + streamingUs(gpu, slowdown.value * cost.bytes);
 }
 
 /** Without shapes, one copy is taken to last as long as the op itself. */
 function transposeUs(gpu: Gpu, { call, work }: OpRun): number {
   const input = call.inputs[0]?.tensor;
   if (!input) return gpuUsOf(work);
-  return streamingUs(gpu, 0) + (TRANSPOSE_CYCLES_PER_ELEMENT * elementCount(input)) / gpu.smCount / gpu.boostMhz;
+  return (
+    streamingUs(gpu, 0) +
+    (CALIBRATION.transposeCyclesPerElement.value * elementCount(input)) / gpu.smCount / gpu.boostMhz
+  );
 }
 
 interface Facts extends Found {
@@ -81,7 +80,8 @@ export const channelsLast: Fix<Facts> = {
     if (!gpu) return null;
     const change = new Change().remove(conversions);
     for (const op of faster) change.retime(op.work, channelsLastUs(gpu, op));
-    for (const op of ops.filter(isGroupedConvolution)) change.setTime(op.work, GROUPED_SLOWDOWN * gpuUsOf(op.work));
+    for (const op of ops.filter(isGroupedConvolution))
+      change.setTime(op.work, CALIBRATION.groupedSlowdown.value * gpuUsOf(op.work));
     const transposes = TRANSPOSES[isTraining(context) ? 'training' : 'inference'];
     for (const op of channelsFirstOps(context))
       change.setTime(op.work, gpuUsOf(op.work) + transposes * transposeUs(gpu, op));

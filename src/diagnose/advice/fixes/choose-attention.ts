@@ -6,6 +6,7 @@ import { digits, duration } from '../../../core/format.ts';
 import { product, sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
 import { type AttentionCall, predictAttentionUs } from '../../../model/attention-time.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { type AttentionShape, attentionSettings } from '../../../model/ops/attention.ts';
 import { isHalf, type Tensor } from '../../../model/ops/tensor.ts';
 import type { Report } from '../../../result/report.ts';
@@ -38,8 +39,6 @@ const FEWEST_QUERIES = 128;
 const WORTHWHILE_RATIO = 1.25;
 /** A shorter kernel's time is its latency, which no other back end lowers. */
 const SHORTEST_US = 40;
-/** FlashAttention 2 reaches about half of what Hopper's own kernels do, and awkward sizes slow both alike. */
-const MOST_OVER_FLASH = 2;
 
 /** The data-centre cards from Hopper on. Those numbered 12 multiply as Ampere does. */
 const hasHopperKernels = (computeCapability: number): boolean => computeCapability >= 9 && computeCapability < 11;
@@ -73,7 +72,9 @@ function choiceFor(op: OpRun, { computeCapability }: FixContext): Choice | null 
 function chosenUs(gpu: Gpu, { op, call, cause }: Choice, { computeCapability }: FixContext): number {
   const bestUs = predictAttentionUs(gpu, call, op.tags.has('isBackwardOp'));
   if (cause === 'kernel')
-    return op.tags.has('flashAttention') ? Math.max(bestUs, gpuUsOf(op.work) / MOST_OVER_FLASH) : bestUs;
+    return op.tags.has('flashAttention')
+      ? Math.max(bestUs, gpuUsOf(op.work) / CALIBRATION.cudnnOverFlash.value)
+      : bestUs;
   // The prediction is for the kernels of Hopper and later. On other cards, count only on skipping half the scores.
   const isModelled = computeCapability !== null && hasHopperKernels(computeCapability);
   return isModelled ? bestUs : Math.max(bestUs, gpuUsOf(op.work) / 2);
@@ -108,7 +109,7 @@ const planning: Cure<Planning> = {
     const change = new Change();
     for (const plan of plans) change.dropDriverWork(plan);
     for (const item of touched)
-      if (item.durationUs > SHORTEST_US) change.setTime([item], MOST_OVER_FLASH * item.durationUs);
+      if (item.durationUs > SHORTEST_US) change.setTime([item], CALIBRATION.cudnnOverFlash.value * item.durationUs);
     return change;
   },
   spreads: () => ({ newTimeSpread: 0.25, savingSpread: 0.1 }),

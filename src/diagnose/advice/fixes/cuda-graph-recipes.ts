@@ -3,6 +3,7 @@
 import { unique } from '../../../core/collections.ts';
 import { counted, listed } from '../../../core/format.ts';
 import { largest, roundUp } from '../../../core/numbers.ts';
+import { type Flag, flagText, SERVER_FLAGS, versionNote } from '../../../recognize/server-flags.ts';
 import type { Server } from '../../../recognize/setup.ts';
 import { countPerStep, type HostCall, taggedSpans } from '../../replay/workload.ts';
 import { type Audience, type FixContext, isAmd, type Recipe } from '../fix.ts';
@@ -104,13 +105,19 @@ function serverRecipes(context: FixContext): Record<Server, Recipe> {
     catch:
       'Graphs take start-up time, and memory from the KV cache. Sampling, and attention over prompts, stay outside them, so their launches remain.',
   });
-  const size = (flag: string): string[] => (tokens > 0 ? [`${flag} ${roundUp(tokens, 16)}  # if yours is lower`] : []);
+  const size = (flag: Flag): string[] =>
+    tokens > 0
+      ? [
+          `${flag.name} ${roundUp(tokens, 16)}  # ${['if yours is lower', versionNote(flag)].filter(Boolean).join('; ')}`,
+        ]
+      : [];
+  const { vllm, sglang } = SERVER_FLAGS;
   const prefills = marks.some(({ kind }) => kind === 'prefill' || kind === 'mixed');
   return {
-    vllm: recipe('--enforce-eager', ...size('--max-cudagraph-capture-size')),
+    vllm: recipe(flagText(vllm.noCompilerOrGraphs), ...size(vllm.graphSize)),
     sglang: recipe(
-      '--disable-cuda-graph',
-      ...(prefills ? ['--enable-piecewise-cuda-graph'] : size('--cuda-graph-max-bs')),
+      flagText(sglang.noGraphs),
+      ...(prefills ? [`${sglang.prefillGraphs.name}  # ${versionNote(sglang.prefillGraphs)}`] : size(sglang.graphSize)),
     ),
   };
 }

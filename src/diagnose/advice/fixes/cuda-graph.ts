@@ -3,6 +3,7 @@
 import { getOrCreate } from '../../../core/collections.ts';
 import { duration, whole } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { type ServingRole, servingRoleOf } from '../../../recognize/serving-roles.ts';
 import { Change } from '../../replay/change.ts';
 import type { HostNode } from '../../replay/dependencies.ts';
@@ -26,8 +27,6 @@ const NOTABLE_IDLE_SHARE = 0.025;
 const QUEUED_GAP_US = 5;
 /** A longer pause between launches is other host work, which a graph does not remove. */
 const LONGEST_DISPATCH_US = 1500;
-// A graph's launch under the profiler, on an H100's host.
-const GRAPH_LAUNCH_US = { fixed: 30, perKernel: 0.5 };
 
 /** A saving this far above the waits between launches needs a word. */
 const UNEXPLAINED_RATIO = 1.2;
@@ -124,7 +123,10 @@ const hostSpanOfRun = (run: readonly HostCall[]): Span => ({
 function graphed({ runs, touched }: Facts): Change {
   const change = new Change();
   for (const run of runs)
-    change.cutHost(hostSpanOfRun(run), GRAPH_LAUNCH_US.fixed + GRAPH_LAUNCH_US.perKernel * run.length);
+    change.cutHost(
+      hostSpanOfRun(run),
+      CALIBRATION.graphLaunchUs.value + CALIBRATION.graphLaunchUsPerKernel.value * run.length,
+    );
   for (const item of touched) change.graphed.add(item);
   return change;
 }

@@ -2,11 +2,12 @@
 
 import { maxBy } from '../../../core/collections.ts';
 import { byteSize } from '../../../core/format.ts';
-import { MASKED_SLOWDOWN, predictAttentionUs } from '../../../model/attention-time.ts';
+import { predictAttentionUs } from '../../../model/attention-time.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { ELEMENT_BYTES, isHalf } from '../../../model/ops/tensor.ts';
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf, hostSpanOf, workOf } from '../../replay/workload.ts';
-import { CALL_HOST_US, type Fix, type Found, isAmd, perStep, type Recipe } from '../fix.ts';
+import { type Fix, type Found, isAmd, perStep, type Recipe } from '../fix.ts';
 import { type AttentionChain, attentionChains } from '../patterns/attention-chains.ts';
 import { orInTransformers, withoutAttentionPlanning } from '../patterns/step-style.ts';
 
@@ -59,11 +60,11 @@ export const fuseAttention: Fix<Facts> = {
     const change = new Change();
     for (const chain of chains) {
       const { call, forward, backward } = chain;
-      const slowdown = maskArgument(chain) ? MASKED_SLOWDOWN : 1;
+      const slowdown = maskArgument(chain) ? CALIBRATION.maskedSlowdown.value : 1;
       for (const ops of [forward, backward].filter((some) => some.length > 0))
         change
           .fuse(workOf(ops), slowdown * predictAttentionUs(gpu, call, ops === backward))
-          .cutHost(hostSpanOf(ops), 2 * CALL_HOST_US);
+          .cutHost(hostSpanOf(ops), 2 * CALIBRATION.fusedCallHostUs.value);
     }
     return change;
   },

@@ -4,9 +4,11 @@ import { maxBy, unique } from '../../../core/collections.ts';
 import { counted, duration } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { predictGemmUs } from '../../../model/gemm/predict.ts';
 import { withAlignedRows } from '../../../model/gemm/problem.ts';
 import { streamingUs } from '../../../model/roofline.ts';
+import { SERVER_FLAGS } from '../../../recognize/server-flags.ts';
 import type { Report } from '../../../result/report.ts';
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf, gpuUsPerStep, isWithin, type OpRun, workOf } from '../../replay/workload.ts';
@@ -24,12 +26,6 @@ import { type GemmCall, misalignedProducts, workOfProducts } from '../patterns/p
 import { compilableScatters, type Scatter } from '../patterns/scatters.ts';
 import { isEager, isTraining, shapesVary } from '../patterns/step-style.ts';
 
-// Inductor's reductions reach about this share of a plain stream's rate on an H100.
-const REDUCTION_EFFICIENCY = 0.8;
-/** Without shapes: the fused kernel takes the run's longest op, and this share of the others. */
-const UNSIZED_REMAINDER = 0.15;
-/** Padding on the fly copies the operands in and the result out. */
-const PADDING_PASSES = 1.6;
 /** An atomic add reads each row, and reads and writes the row that it is added to. */
 const SCATTER_PASSES = 3;
 const COMPILED_SHARE = 0.3;
@@ -43,14 +39,16 @@ function fused(gpu: Gpu, run: readonly OpRun[]): { us: number; kernels: number }
   if (!hasShapes(run)) {
     const longestUs = run.reduce((most, { work }) => Math.max(most, gpuUsOf(work)), 0);
     return {
-      us: longestUs + UNSIZED_REMAINDER * (gpuUsOf(workOf(run)) - longestUs),
+      us: longestUs + CALIBRATION.unsizedFusionRemainder.value * (gpuUsOf(workOf(run)) - longestUs),
       kernels: Math.ceil(run.length / 6),
     };
   }
   const { bytes, kernels } = fusedTraffic(run);
   const reduces = run.some(({ cost }) => cost && cost.kind !== 'elementwise' && cost.kind !== 'copy');
   return {
-    us: streamingUs(gpu, bytes / (reduces ? REDUCTION_EFFICIENCY : 1)) + (kernels - 1) * streamingUs(gpu, 0),
+    us:
+      streamingUs(gpu, bytes / (reduces ? CALIBRATION.compiledReductionEfficiency.value : 1)) +
+      (kernels - 1) * streamingUs(gpu, 0),
     kernels,
   };
 }
@@ -107,7 +105,7 @@ export const fuseElementwise: Fix<Facts> = {
     for (const { op, gemm } of misaligned)
       change.retime(
         op.work,
-        predictGemmUs(gpu, withAlignedRows(gemm)) + streamingUs(gpu, PADDING_PASSES * op.cost!.bytes),
+        predictGemmUs(gpu, withAlignedRows(gemm)) + streamingUs(gpu, CALIBRATION.paddingPasses.value * op.cost!.bytes),
       );
     const launchesLeft = new Map<OpRun, number>();
     for (const run of runs) {
@@ -171,7 +169,9 @@ export const fuseElementwise: Fix<Facts> = {
       fsdp1: recipe(whole, ' FSDP must be built with use_orig_params=True.'),
       fsdp2: recipe([`for layer in layers: layer.compile(${dynamic})  # each block, before fully_shard`, ...loss]),
       // With its defaults vLLM compiles the model, and no flag reaches the ops that are left.
-      vllm: isEager(context) ? recipe(['# start the server without --enforce-eager']) : null,
+      vllm: isEager(context)
+        ? recipe([`# start the server without ${SERVER_FLAGS.vllm.noCompilerOrGraphs.name}`])
+        : null,
     };
   },
   // Ops can also be fused by hand, which only their times show.

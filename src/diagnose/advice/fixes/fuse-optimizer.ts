@@ -4,6 +4,7 @@ import { groupBy } from '../../../core/collections.ts';
 import { digits } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { elementCount, storedBytes } from '../../../model/ops/tensor.ts';
 import { streamingUs } from '../../../model/roofline.ts';
 import { optimizerClassOf } from '../../../recognize/op-roles.ts';
@@ -23,12 +24,6 @@ import { type Fix, type FixContext, type Found, perStep } from '../fix.ts';
 import { hasSparseGradients } from '../patterns/step-style.ts';
 
 const FUSED_OPTIMIZERS: readonly unknown[] = ['Adam', 'AdamW', 'SGD'];
-
-// On an H100 the fused kernels' 320-block launches reach this share of a plain stream's rate.
-// With 16-bit state their arithmetic is the limit instead.
-const FUSED_EFFICIENCY = 0.87;
-const ADAM_SM_CYCLES_PER_ELEMENT = 1.62;
-const FUSED_HOST_US = { fixed: 200, perTensor: 15 };
 
 interface OptimizerStep {
   readonly optimizer: string;
@@ -75,13 +70,14 @@ interface Facts extends Found {
 
 function fusedUs(gpu: Gpu, step: OptimizerStep): number {
   const elements = sumBy(step.updates, ({ cost }) => (cost ? elementCount(cost.writes[0]!) : 0));
-  const mathUs = step.optimizer === 'SGD' ? 0 : (ADAM_SM_CYCLES_PER_ELEMENT * elements) / gpu.smCount / gpu.boostMhz;
+  const mathUs =
+    step.optimizer === 'SGD' ? 0 : (CALIBRATION.adamCyclesPerElement.value * elements) / gpu.smCount / gpu.boostMhz;
   const updatePasses = step.optimizer === 'SGD' ? 2 : 4;
   // Without sizes, the update's own time stands for its passes over memory.
   const streamUs = step.updates.every(({ cost }) => cost)
     ? streamingUs(gpu, step.fusedPasses * parameterBytes(step))
     : (gpuUsOf(workOf(step.updates)) * step.fusedPasses) / updatePasses;
-  return Math.max(mathUs, streamUs / FUSED_EFFICIENCY);
+  return Math.max(mathUs, streamUs / CALIBRATION.fusedOptimizerEfficiency.value);
 }
 
 const NEEDS = 'Parameters must be floating-point and on the GPU, with dense gradients. Rounding differs slightly.';
@@ -105,7 +101,10 @@ export const fuseOptimizer: Fix<Facts> = {
       const tensors = Math.max(step.updates.length, parameterCount);
       change
         .fuse(workOf(step.ops), fusedUs(gpu, step))
-        .cutHost(step.span, FUSED_HOST_US.fixed + FUSED_HOST_US.perTensor * tensors);
+        .cutHost(
+          step.span,
+          CALIBRATION.fusedOptimizerHostUs.value + CALIBRATION.fusedOptimizerHostUsPerTensor.value * tensors,
+        );
     }
     return change;
   },

@@ -1,12 +1,14 @@
 // A loop over experts launches many products that are each too small for the card. One grouped product does them all.
+
 import { groupBy, maxBy } from '../../../core/collections.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { predictGemmUs } from '../../../model/gemm/predict.ts';
 import { streamingUs } from '../../../model/roofline.ts';
 import { Change } from '../../replay/change.ts';
 import { gpuUsOf, hostSpanOf, type OpRun, workOf } from '../../replay/workload.ts';
-import { CALL_HOST_US, type Fix, type FixContext, type Found, perStep } from '../fix.ts';
+import { type Fix, type FixContext, type Found, perStep } from '../fix.ts';
 import { type ExpertLoop, expertLoops } from '../patterns/expert-loops.ts';
 import { orInTransformers } from '../patterns/step-style.ts';
 
@@ -37,7 +39,7 @@ function groupPass(change: Change, gpu: Gpu, { calls }: FixContext, loop: Expert
     );
 
   const span = hostSpanOf(ops);
-  change.cutHost(span, (CALL_HOST_US * (ops.length + products.length)) / loop.experts);
+  change.cutHost(span, (CALIBRATION.fusedCallHostUs.value * (ops.length + products.length)) / loop.experts);
   for (const call of calls) if (call.startUs >= span.startUs && call.endUs <= span.endUs) change.unblocked.add(call);
 }
 

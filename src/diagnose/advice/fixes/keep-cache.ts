@@ -1,6 +1,8 @@
 // PyTorch keeps freed memory for its next tensors. Emptying that cache gives it back to the driver, which waits for the
 // GPU, and the next step must ask for all of it again.
+
 import { counted, duration } from '../../../core/format.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { Change } from '../../replay/change.ts';
 import { type HostCall, meanPerStep, type Span, taggedSpans, type Weighted } from '../../replay/workload.ts';
 import { type Fix, type Found, roundedCount } from '../fix.ts';
@@ -30,7 +32,7 @@ export const keepCache: Fix<Facts> = {
   },
   change({ frees, allocations, waits }) {
     const change = new Change();
-    for (const span of [...frees, ...allocations]) change.dropDriverWork(span);
+    for (const span of [...frees, ...allocations]) change.dropDriverWork(span, 1 - CALIBRATION.tracedDriverShare.value);
     for (const call of waits) change.unblocked.add(call);
     return change;
   },

@@ -1,7 +1,9 @@
 // One change for each fault that joined counters show, priced by the replay like any other.
+
 import { groupBy, maxBy } from '../../../core/collections.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import type { KernelGroup } from '../../attribution/groups.ts';
-import { COUNTER_SPREAD, faultWording } from '../../counters/evidence.ts';
+import { faultWording } from '../../counters/evidence.ts';
 import type { Fault } from '../../counters/fault.ts';
 import { FAULTS } from '../../counters/faults.ts';
 import type { CounterVerdict } from '../../counters/verdict.ts';
@@ -31,7 +33,9 @@ export const KERNEL_FAULT_FIXES = FAULTS.map(
       if (evidence.size === 0) return null;
       const faulty = [...groupBy(work, ({ group }) => group)].flatMap(([group, launches]) => {
         const verdict = group && evidence.get(group)?.verdict;
-        return verdict?.fault === fault && !group!.isCommunication ? { group: group!, verdict, launches } : [];
+        return verdict?.fault === fault && verdict.savingShare && !group!.isCommunication
+          ? { group: group!, verdict, launches }
+          : [];
       });
       return faulty.length > 0 ? { faulty, touched: faulty.flatMap(({ launches }) => launches) } : null;
     },
@@ -41,7 +45,7 @@ export const KERNEL_FAULT_FIXES = FAULTS.map(
         change.retime(launches, (1 - verdict.savingShare!) * gpuUsOf(launches));
       return change;
     },
-    spreads: () => ({ newTimeSpread: COUNTER_SPREAD, savingSpread: 0 }),
+    spreads: () => ({ newTimeSpread: CALIBRATION.counterSpread.value, savingSpread: 0 }),
     word: (facts) => wording(fault, facts),
     recipes: (facts) => ({ anyone: wording(fault, facts) }),
   }),

@@ -5,6 +5,7 @@ import { percent } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
 import { predictAttentionUs } from '../../../model/attention-time.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { predictGemmUs } from '../../../model/gemm/predict.ts';
 import { elementCount, type Tensor } from '../../../model/ops/tensor.ts';
 import { arithmeticUs, streamingUs } from '../../../model/roofline.ts';
@@ -19,22 +20,20 @@ import {
   isDepthwiseConvolution,
   runsPlainDepthwise,
 } from '../patterns/image-layout.ts';
+import { unsizedTensorUs } from '../patterns/products.ts';
 import { isTraining, withoutAttentionPlanning } from '../patterns/step-style.ts';
 
 type Half = 'bf16' | 'fp16';
 
 const NOTABLE_SHARE = 0.15;
-/** A cast takes the host this many of the step's mean launches. Where those are slow for other reasons, no more than this. */
-const CAST_HOST = { launches: 1, mostUs: 80 };
 const CAST_BYTES_PER_ELEMENT = 6;
-// On an H100 with PyTorch 2.11: the 16-bit time over the fp32 time, for kernels that do not simply follow their bytes.
-const TIME_RATIO = { tf32Convolution: 0.52, layoutChange: 0.85 };
-// PyTorch runs bf16 batch norms with its own kernels, which are slower than cuDNN's fp32 ones. Forward, then backward.
-const BATCH_NORM_RATIO = { channelsFirst: [1.55, 1.15], channelsLast: [1.1, 0.75], fp16: [0.8, 0.8] };
-/** What 16-bit convolutions reach of the tensor peak, and of a plain stream's rate. */
-const CONVOLUTION_EFFICIENCY = { compute: 0.4, memory: 0.5 };
-/** Without shapes: 16-bit over plain fp32 kernels, and over tf32 ones. */
-const UNSIZED_RATIO = { plain: 0.3, tensorCores: 0.55 };
+
+/** Forward, then backward. */
+const BATCH_NORM_RATIO = {
+  channelsFirst: [CALIBRATION.halfNormForwardRatio, CALIBRATION.halfNormBackwardRatio],
+  channelsLast: [CALIBRATION.halfLastNormForwardRatio, CALIBRATION.halfLastNormBackwardRatio],
+  fp16: [CALIBRATION.fp16NormRatio, CALIBRATION.fp16NormRatio],
+};
 
 const isMatrixOp = ({ work }: OpRun): boolean => work.some(({ traits }) => isMatrixKind(traits.kind));
 
@@ -49,19 +48,24 @@ function matrixUs(gpu: Gpu, op: OpRun, half: Half): number {
   const { cost, work, call } = op;
   const layoutUs = gpuUsOf(work.filter(({ traits }) => traits.changesLayout));
   const ownUs = gpuUsOf(work) - layoutUs;
-  const keptUs = TIME_RATIO.layoutChange * layoutUs;
+  const keptUs = CALIBRATION.halfLayoutChangeRatio.value * layoutUs;
   if (runsPlainDepthwise(op)) return ownUs;
   // cuDNN has a depthwise kernel for the weight's gradient only in 16 bits. In fp32 it runs a general one.
   if (cost && isDepthwiseConvolution(op)) return Math.min(ownUs, channelsLastDepthwiseUs(gpu, op, cost, 0.5));
-  if (!cost) return keptUs + ownUs * UNSIZED_RATIO[call.hints.tensorCores ? 'tensorCores' : 'plain'];
+  if (!cost)
+    return (
+      keptUs +
+      (call.hints.tensorCores ? CALIBRATION.unsizedTensorCoreRatio.value * ownUs : unsizedTensorUs(gpu, ownUs, half))
+    );
   if (cost.gemm) return predictGemmUs(gpu, { ...cost.gemm, dtype: half });
   if (cost.attention) return predictAttentionUs(gpu, { ...cost.attention, type: half, dropout: false }, isBackward(op));
-  if (cost.numberType === 'tf32') return keptUs + TIME_RATIO.tf32Convolution * ownUs;
-  const computeUs = arithmeticUs(gpu, cost.modelFlops ?? cost.flops, half) / CONVOLUTION_EFFICIENCY.compute;
+  if (cost.numberType === 'tf32') return keptUs + CALIBRATION.halfConvolutionRatio.value * ownUs;
+  const computeUs =
+    arithmeticUs(gpu, cost.modelFlops ?? cost.flops, half) / CALIBRATION.halfConvolutionEfficiency.value;
   // From plain fp32 kernels, the tensor cores' layout conversions are new as well.
   return Math.min(
     ownUs,
-    Math.max(computeUs, streamingUs(gpu, cost.bytes / 2 / CONVOLUTION_EFFICIENCY.memory)) +
+    Math.max(computeUs, streamingUs(gpu, cost.bytes / 2 / CALIBRATION.halfConvolutionStreaming.value)) +
       streamingUs(gpu, cost.bytes),
   );
 }
@@ -76,7 +80,10 @@ function castWeight(op: OpRun): Tensor | undefined {
 
 function autocast(gpu: Gpu, context: FixContext, half: Half): Change {
   const { ops, replay } = context;
-  const castHostUs = Math.min(CAST_HOST.launches * replay.hostUsPerLaunch, CAST_HOST.mostUs);
+  const castHostUs = Math.min(
+    CALIBRATION.castHostLaunches.value * replay.hostUsPerLaunch,
+    CALIBRATION.castHostMostUs.value,
+  );
   // The unfused fallback of PyTorch's attention widens its inputs to fp32 again.
   const widened = new Set(
     attentionChains(context).flatMap(({ fellBack, forward, backward }) => (fellBack ? [...forward, ...backward] : [])),
@@ -102,7 +109,7 @@ function autocast(gpu: Gpu, context: FixContext, half: Half): Change {
       newUs *=
         BATCH_NORM_RATIO[half === 'fp16' ? half : isChannelsFirstNorm(op) ? 'channelsFirst' : 'channelsLast'][
           Number(isBackward(op))
-        ]!;
+        ]!.value;
     else if (wantsHalf && op.work.every(({ traits }) => traits.kind === 'elementwise'))
       newUs = Math.min(newUs, (newUs + streamingUs(gpu, 0)) / 2);
     if (newUs + castUs !== measuredUs) change.setTime(op.work, newUs + castUs);

@@ -3,6 +3,7 @@
 import { groupBy } from '../../../core/collections.ts';
 import { duration, percent } from '../../../core/format.ts';
 import { largest } from '../../../core/numbers.ts';
+import { SERVER_FLAGS } from '../../../recognize/server-flags.ts';
 import { Change } from '../../replay/change.ts';
 import { countPerStep, gpuUsOf, gpuUsPerStep, type HostCall, meanPerStep } from '../../replay/workload.ts';
 import type { Fix, Found, Recipe } from '../fix.ts';
@@ -60,8 +61,8 @@ export const overlapScheduling: Fix<Facts> = {
         'A finished request may run one step more. Some versions turn it off with pipeline parallelism or speculative decoding.',
     });
     return {
-      vllm: recipe('--async-scheduling'),
-      sglang: recipe('# start the server without --disable-overlap-schedule'),
+      vllm: recipe(SERVER_FLAGS.vllm.asyncScheduling.name),
+      sglang: recipe(`# start the server without ${SERVER_FLAGS.sglang.noOverlap.name}`),
     };
   },
 };

@@ -1,6 +1,7 @@
 // A copy from pageable memory goes through a staging buffer, at a fraction of the link's rate, while the host waits.
 
 import { duration } from '../../../core/format.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { transferUs } from '../../../model/roofline.ts';
 import { Change } from '../../replay/change.ts';
 import { type GpuWork, gpuUsOf, gpuUsPerStep } from '../../replay/workload.ts';
@@ -14,10 +15,6 @@ import {
   isPinned,
   stopWaitingFor,
 } from '../patterns/copies.ts';
-
-// PCIe's packet overhead leaves about this share of its signalling rate.
-const LINK_EFFICIENCY = 0.76;
-const COPY_FIXED_US = 3;
 
 interface Facts extends Found {
   readonly toGpu: readonly GpuWork[];
@@ -43,9 +40,11 @@ export const pinMemory: Fix<Facts> = {
   change({ touched, toGpu }, context) {
     if (!context.gpu) return null;
     const pinned = context.work.filter((item) => isBulkCopy(item) && isPinned(item) && item.bytes! > 2 ** 22);
-    const gbPerSecond = pinned.length > 0 ? gbPerSecondOf(pinned) : LINK_EFFICIENCY * context.gpu.hostLinkGbPerSecond;
+    const gbPerSecond =
+      pinned.length > 0 ? gbPerSecondOf(pinned) : CALIBRATION.linkEfficiency.value * context.gpu.hostLinkGbPerSecond;
     const change = new Change();
-    for (const copy of touched) change.retime([copy], COPY_FIXED_US + transferUs(copy.bytes!, gbPerSecond));
+    for (const copy of touched)
+      change.retime([copy], CALIBRATION.copyFixedUs.value + transferUs(copy.bytes!, gbPerSecond));
     // The host still has to wait for results.
     return stopWaitingFor(change, toGpu, context);
   },

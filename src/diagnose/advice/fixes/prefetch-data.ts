@@ -2,12 +2,10 @@
 
 import { duration } from '../../../core/format.ts';
 import { clamp } from '../../../core/numbers.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { Change } from '../../replay/change.ts';
 import { meanPerStep, spanOf, taggedSpans } from '../../replay/workload.ts';
 import type { Fix, Found, Recipe } from '../fix.ts';
-
-/** Taking a ready batch from the workers' queue. */
-const READY_BATCH_US = 300;
 
 interface Facts extends Found {
   readonly rows: readonly number[];
@@ -36,7 +34,7 @@ export const prefetchData: Fix<Facts> = {
   },
   change({ rows }, { trace }) {
     const change = new Change();
-    for (const row of rows) change.cutHost(spanOf(trace, row), READY_BATCH_US);
+    for (const row of rows) change.cutHost(spanOf(trace, row), CALIBRATION.readyBatchUs.value);
     return change;
   },
   spreads: () => ({ newTimeSpread: 0, savingSpread: 0.2 }),

@@ -4,13 +4,17 @@ import { groupBy } from '../../../core/collections.ts';
 import { byteSize, digits, percent } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { isHalf } from '../../../model/ops/tensor.ts';
 import { streamingUs } from '../../../model/roofline.ts';
 import { kernelTraits } from '../../../recognize/kernel.ts';
+import { SERVER_FLAGS } from '../../../recognize/server-flags.ts';
 import { hasQuantizedWeights } from '../../../recognize/serving-roles.ts';
+import type { Server } from '../../../recognize/setup.ts';
 import type { Report } from '../../../result/report.ts';
 import { Change } from '../../replay/change.ts';
 import { type GpuWork, gpuUsOf, gpuUsPerStep, meanPerStep } from '../../replay/workload.ts';
+import type { Recipe } from '../fix.ts';
 import { type Fix, type FixContext, type Found, isAmd, perStep, shareOfGpu } from '../fix.ts';
 import { costliest, describeProduct, type GemmCall, productsIn, workOfProducts } from '../patterns/products.ts';
 import { isTraining, serverStepsOf } from '../patterns/step-style.ts';
@@ -25,8 +29,6 @@ interface Facts extends Found {
 const FEW_ROWS = 64;
 const SMALLEST_WEIGHT = 2 ** 20;
 const DOMINANT_SHARE = 0.3;
-/** The part of a product's time that does not shrink with its weight: its ramp, and its last blocks. */
-const PRODUCT_FIXED_US = 3;
 
 const hasFp8 = ({ gpu, computeCapability }: FixContext): boolean =>
   gpu ? gpu.peakTflops.fp8 !== undefined : (computeCapability ?? 0) >= 8.9;
@@ -52,7 +54,8 @@ function repeatedWork(work: readonly GpuWork[]): Set<GpuWork> {
 }
 
 /** Its activations are cast by one small kernel more. */
-const quantizedUs = (gpu: Gpu, measuredUs: number): number => (measuredUs + PRODUCT_FIXED_US) / 2 + streamingUs(gpu, 0);
+const quantizedUs = (gpu: Gpu, measuredUs: number): number =>
+  (measuredUs + CALIBRATION.productFixedUs.value) / 2 + streamingUs(gpu, 0);
 
 function quantizedShare({ kernels }: Report): number {
   const products = kernels.filter(({ kind }) => kind === 'gemm');
@@ -121,7 +124,8 @@ export const quantizeWeights: Fix<Facts> = {
     const config = hasFp8(context) ? 'Float8DynamicActivationFloat8WeightConfig' : 'Int8WeightOnlyConfig';
     // Without fp8 arithmetic, NVIDIA's cards from Ampere on still get kernels that widen fp8 weights as they read them.
     const serves = hasFp8(context) || (context.computeCapability ?? 0) >= 8;
-    const flag = serves ? { code: ['--quantization fp8'], catch: ACCURACY } : null;
+    const flagOf = (server: Server): Recipe | null =>
+      serves ? { code: [SERVER_FLAGS[server].weightsFp8.name], catch: ACCURACY } : null;
     return {
       pytorch: {
         code: [
@@ -130,8 +134,8 @@ export const quantizeWeights: Fix<Facts> = {
         ],
         catch: `${ACCURACY} Without the compiler, the casts cost more than they win.`,
       },
-      vllm: flag,
-      sglang: flag,
+      vllm: flagOf('vllm'),
+      sglang: flagOf('sglang'),
     };
   },
   // Its products change their names and kernels, so their times cannot be matched.

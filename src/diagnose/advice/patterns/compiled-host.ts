@@ -1,13 +1,11 @@
 // What torch.compile does to the host. A compiled kernel takes the host no less to launch than an eager op does, so the
 // host gains only by the launches that fusion removes. Where few go, as in a small convolutional network, it loses.
+
 import { sumBy } from '../../../core/numbers.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import type { Change } from '../../replay/change.ts';
 import { hostSpanOf, isInOptimizer, isWithin, type OpRun, type Workload } from '../../replay/workload.ts';
 
-/** The host's time for a compiled kernel over that for an eager op. On whole models it was 1.1 to 1.8. */
-const COMPILED_PACE = 1.3;
-/** Checking a region's guards and entering it take as long as this many launches. */
-const ENTRY_LAUNCHES = 1;
 /** A longer pause between two ops is other work of the host, such as loading data. */
 const LONGEST_PAUSE_US = 1500;
 
@@ -29,8 +27,8 @@ function eagerStretches({ ops }: Workload): OpRun[][] {
 export function compileHost(change: Change, launchesLeft: ReadonlyMap<OpRun, number>, workload: Workload): Change {
   for (const stretch of eagerStretches(workload)) {
     if (!stretch.some((op) => launchesLeft.has(op))) continue;
-    const launches = ENTRY_LAUNCHES + sumBy(stretch, (op) => launchesLeft.get(op) ?? 1);
-    change.scaleHost(hostSpanOf(stretch), (COMPILED_PACE * launches) / stretch.length);
+    const launches = CALIBRATION.compiledEntryLaunches.value + sumBy(stretch, (op) => launchesLeft.get(op) ?? 1);
+    change.scaleHost(hostSpanOf(stretch), (CALIBRATION.compiledPace.value * launches) / stretch.length);
   }
   return change;
 }

@@ -1,6 +1,8 @@
 // Runs of memory-bound ops between the matrix kernels, and the traffic that a compiler's fusion would leave of each.
+
 import { addTo, getOrCreate } from '../../../core/collections.ts';
 import { sumBy } from '../../../core/numbers.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { ELEMENT_BYTES, elementCount, storedBytes, type Tensor } from '../../../model/ops/tensor.ts';
 import { crossesLink, isBackward, isInOptimizer, isWithin, type OpRun } from '../../replay/workload.ts';
 
@@ -29,8 +31,6 @@ export function fusibleRuns(ops: readonly OpRun[], excluded: ReadonlySet<OpRun>)
   return runs.filter((run) => run.length > 1);
 }
 
-/** Beyond the first, the share of such operands that turn out to be new tensors, in the models that were compiled to check. */
-const NEW_OPERAND_SHARE = 0.25;
 /** Under this share of a run's largest tensor, an operand is a row statistic or a weight. */
 const MINOR_SHARE = 0.02;
 
@@ -70,7 +70,7 @@ export function fusedTraffic(run: readonly OpRun[]): FusedTraffic {
       if (unread.get(key)?.pop()) continue;
       if (!seen.has(key)) bytes += storedBytes(tensor);
       else {
-        bytes += narrowBytes(tensor) * (doubts.has(key) ? NEW_OPERAND_SHARE : 1);
+        bytes += narrowBytes(tensor) * (doubts.has(key) ? CALIBRATION.newOperandShare.value : 1);
         addTo(doubts, key, 1);
       }
     }

@@ -1,6 +1,7 @@
 // What the layout of images costs, which several changes remove.
 
 import type { Gpu } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import type { OpCost } from '../../../model/ops/op.ts';
 import { arithmeticUs, streamingUs } from '../../../model/roofline.ts';
 import { type GpuWork, isBackward, isWithin, type OpRun, type Workload } from '../../replay/workload.ts';
@@ -20,9 +21,14 @@ export const isChannelsFirstNorm = (op: OpRun): boolean =>
   !needsChannelsFirst(op) &&
   (hasChannelsFirstInput(op) ?? !op.work.some(({ traits }) => traits.isChannelsLast));
 
+/** The place of `transposed` among the arguments of `convolution_backward`. */
+const TRANSPOSED_AT = 7;
+
 /** A convolution's weight: outputs, inputs for each group, and the window. */
 const weightDimsOf = ({ tags, call, cost }: OpRun): readonly number[] | undefined =>
-  cost?.kind === 'convolution' && !tags.has('transposesConvolution')
+  cost?.kind === 'convolution' &&
+  !tags.has('transposesConvolution') &&
+  !(tags.has('convolutionBackward') && call.inputs[TRANSPOSED_AT]?.value === 'True')
     ? call.inputs[tags.has('convolutionBackward') ? 2 : 1]?.tensor?.dims
     : undefined;
 
@@ -44,13 +50,21 @@ export const runsPlainDepthwise = (op: OpRun): boolean =>
 /** A sequence is convolved as an image one row high, but has no channels-last layout of its own. */
 const convolvesSequence = (op: OpRun): boolean => isWithin(op, 'convolvesSequence') || weightDimsOf(op)?.length === 3;
 
+/** Without shapes, only the forward pass shows that. */
+function onlyConvolvesSequences(ops: readonly OpRun[]): boolean {
+  const forward = ops.filter((op) => !isBackward(op) && op.work.some(({ traits }) => traits.kind === 'convolution'));
+  return forward.length > 0 && forward.every(convolvesSequence);
+}
+
 /** The conversions around convolutions that channels-last images would not need. */
-export const avoidableConversions = ({ work }: Workload): GpuWork[] =>
-  work.filter(
-    ({ traits, op }) =>
-      traits.changesLayout &&
-      (!op || (hasChannelsFirstInput(op) !== false && !isGroupedConvolution(op) && !convolvesSequence(op))),
-  );
+export const avoidableConversions = ({ work, ops }: Workload): GpuWork[] =>
+  onlyConvolvesSequences(ops)
+    ? []
+    : work.filter(
+        ({ traits, op }) =>
+          traits.changesLayout &&
+          (!op || (hasChannelsFirstInput(op) !== false && !isGroupedConvolution(op) && !convolvesSequence(op))),
+      );
 
 /** The forward ops that have no NHWC kernel. */
 export const channelsFirstOps = ({ ops }: Workload): OpRun[] =>
@@ -65,14 +79,16 @@ export function compilerChangesLayout(workload: Workload): boolean {
   return !workload.ops.some(isBackward) || weights.length === 0 || !(weights.some(narrows) || weights.every(isSmall));
 }
 
-// cuDNN's NHWC depthwise kernels on an H100: their time over that of streaming the op's least traffic, and the share
-// of the fp32 peak that limits them once the window is large.
-const DEPTHWISE = { forward: { slowdown: 1.7, efficiency: 0.15 }, backward: { slowdown: 3.6, efficiency: 0.115 } };
-export const SMALL_KERNELS_US = 6;
+const DEPTHWISE = {
+  forward: { slowdown: CALIBRATION.depthwiseForwardSlowdown, efficiency: CALIBRATION.depthwiseForwardEfficiency },
+  backward: { slowdown: CALIBRATION.depthwiseBackwardSlowdown, efficiency: CALIBRATION.depthwiseBackwardEfficiency },
+};
 
 /** `byteScale` is a half where the op moves from fp32 to 16 bits. */
 export function channelsLastDepthwiseUs(gpu: Gpu, { tags }: OpRun, cost: OpCost, byteScale = 1): number {
   const { slowdown, efficiency } = DEPTHWISE[tags.has('isBackwardOp') ? 'backward' : 'forward'];
-  const memoryUs = streamingUs(gpu, slowdown * byteScale * cost.bytes);
-  return SMALL_KERNELS_US + Math.max(memoryUs, arithmeticUs(gpu, cost.flops, 'fp32') / efficiency);
+  const memoryUs = streamingUs(gpu, slowdown.value * byteScale * cost.bytes);
+  return (
+    CALIBRATION.smallKernelsUs.value + Math.max(memoryUs, arithmeticUs(gpu, cost.flops, 'fp32') / efficiency.value)
+  );
 }

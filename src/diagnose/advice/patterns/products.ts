@@ -1,10 +1,13 @@
 // What the fixes that act on matrix products share.
+
 import { maxBy } from '../../../core/collections.ts';
 import { digits } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
-import type { Gpu } from '../../../hardware/gpu.ts';
+import type { Gpu, NumberType } from '../../../hardware/gpu.ts';
+import { CALIBRATION } from '../../../model/calibration.ts';
 import { predictGemmUs } from '../../../model/gemm/predict.ts';
 import { type GemmProblem, gemmWork, misalignedAxes } from '../../../model/gemm/problem.ts';
+import { peakTflops } from '../../../model/roofline.ts';
 import { Change } from '../../replay/change.ts';
 import { type GpuWork, gpuUsOf, isBackward, type OpRun, type Workload, workOf } from '../../replay/workload.ts';
 
@@ -39,4 +42,11 @@ export function repriced(gpu: Gpu, products: readonly GemmCall[], alter: (gemm: 
   const change = new Change();
   for (const { op, gemm } of products) change.retime(op.work, predictGemmUs(gpu, alter(gemm)));
   return change;
+}
+
+/** Without shapes: what plain fp32 products that take `plainUs` would take on tensor cores, going by the peaks. */
+export function unsizedTensorUs(gpu: Gpu, plainUs: number, type: NumberType): number {
+  const fixedUs = Math.min(plainUs, CALIBRATION.unsizedFixedUs.value);
+  const ratio = peakTflops(gpu, 'fp32') / peakTflops(gpu, type) / CALIBRATION.unsizedPeakShare.value;
+  return fixedUs + Math.min(1, ratio) * (plainUs - fixedUs);
 }

@@ -1,5 +1,7 @@
 // Why a graph's kernels have no shapes, and how to record them with this framework.
+
 import type { Warning } from '../../../profile/profile.ts';
+import { flagText, SERVER_FLAGS } from '../../../recognize/server-flags.ts';
 import type { Graphs } from '../../../result/report.ts';
 import type { Trace } from '../../steps/trace.ts';
 import type { Refusal } from './choose.ts';
@@ -13,18 +15,21 @@ const REASONS: Record<Refusal, string> = {
   ambiguous: 'Captures of several sizes fit them alike. Include a warm-up run of each, whose grids tell them apart.',
 };
 
+const { vllm, sglang } = SERVER_FLAGS;
+
 const RECIPES = {
   vllm: [
-    'vllm serve MODEL --profiler-config.profiler=torch --profiler-config.torch_profiler_dir=DIR \\',
-    '  --profiler-config.torch_profiler_record_shapes=true --profiler-config.capture_torch_profiler=true \\',
-    '  --profiler-config.detailed_trace_annotation=true  # from 0.26; DIR/capture_traces is then found by itself',
-    '# Before 0.26: record a batch of the same size with shapes and -cc.cudagraph_mode=NONE, for --shapes-from',
+    `vllm serve MODEL ${vllm.profile.name} ${vllm.profileFolder.name} \\`,
+    `  ${vllm.profileShapes.name} ${vllm.profileCaptures.name} \\`,
+    `  ${vllm.profileLengths.name}  # from ${vllm.profileCaptures.since}; DIR/capture_traces is then found by itself`,
+    `# Before ${vllm.profileCaptures.since}: record a batch of the same size with shapes and ${vllm.noGraphs.name}, for --shapes-from`,
   ],
   sglang: [
-    'SGLANG_TORCH_PROFILER_DIR=DIR SGLANG_GRAPH_BATCH_CAPTURE=1 python -m sglang.launch_server \\',
-    '  --model-path MODEL --enable-profile-cuda-graph  # the captures in DIR are then found by themselves',
+    `${sglang.profileFolder.name} ${sglang.profileEachCapture.name} python -m sglang.launch_server \\`,
+    `  --model-path MODEL ${sglang.profileCaptures.name}  # the captures in DIR are then found by themselves`,
     `curl HOST/start_profile --json '{"num_steps": 20, "record_shapes": true, "detailed_annotations": true}'`,
-    '# Or record a batch of the same size with shapes and --disable-cuda-graph, for --shapes-from',
+    '# Or, for --shapes-from, record a batch of the same size with shapes and with',
+    `# ${flagText(sglang.noGraphs)}`,
   ],
   compiled: [
     '# Record one step with record_shapes=True, compiled the same way but without graphs:',

@@ -56,7 +56,7 @@ export function lineRows(blame: Blame, verdict: CounterVerdict | null, readings:
   const mainLoad = main ? blame.loadOf(main) : 0;
   const faulty = [
     ...notable(main ? blame.costsOf(main) : []).map((cost) =>
-      rowOf(cost, verdict!.fault, (verdict!.savingShare! * cost.load) / mainLoad),
+      rowOf(cost, verdict!.fault, verdict!.savingShare && (verdict!.savingShare * cost.load) / mainLoad),
     ),
     ...others.flatMap((cause) =>
       notable(blame.costsOf(cause)).map((cost) => rowOf(cost, faultOfCause(cause, readings), null)),

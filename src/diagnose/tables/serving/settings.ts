@@ -1,8 +1,10 @@
 // The server's own settings that bear on the largest parts of its steps. What they win depends on the load and on
 // kernels that the trace does not hold, so unlike findings they carry no saving.
+
 import { maxBy } from '../../../core/collections.ts';
 import { counted, duration, percent, whole } from '../../../core/format.ts';
 import { sumBy } from '../../../core/numbers.ts';
+import { flagText, SERVER_FLAGS } from '../../../recognize/server-flags.ts';
 import type { Server } from '../../../recognize/setup.ts';
 import type { Serving, ServingClass } from '../../../result/report.ts';
 import type { Part } from './step-parts.ts';
@@ -28,6 +30,8 @@ interface Lever {
   readonly reason: string;
   readonly flags: Record<Server, readonly (string | false)[]>;
 }
+
+const { vllm, sglang } = SERVER_FLAGS;
 
 const FEW_REQUESTS = 16;
 /** A reader notices a longer pause between two tokens. */
@@ -61,20 +65,29 @@ function hostLevers(facts: ServerFacts): (Lever | null)[] {
   return [
     onParts(facts, facts.classes, ['schedulerUs'], 0.08, (share) => ({
       reason: `For ${share} of the time the GPU waits while the host prepares a step. Let it prepare the next during this one.`,
-      flags: { vllm: ['--async-scheduling'], sglang: ['no --disable-overlap-schedule'] },
+      flags: { vllm: [flagText(vllm.asyncScheduling)], sglang: [`no ${flagText(sglang.noOverlap)}`] },
     })),
     onParts(facts, eagerDecode, ['launchGapsUs'], 0.1, (share) => ({
       reason: `Decode steps outside graphs wait for launches for ${share} of their time.`,
       flags: {
-        vllm: [!anyGraph && 'no --enforce-eager', `--max-cudagraph-capture-size ${mostOf(eagerDecode)} or more`],
-        sglang: [!anyGraph && 'no --disable-cuda-graph', `--cuda-graph-max-bs ${mostOf(eagerDecode)} or more`],
+        vllm: [
+          !anyGraph && `no ${flagText(vllm.noCompilerOrGraphs)}`,
+          flagText(vllm.graphSize, `${mostOf(eagerDecode)} or more`),
+        ],
+        sglang: [
+          !anyGraph && `no ${flagText(sglang.noGraphs)}`,
+          flagText(sglang.graphSize, `${mostOf(eagerDecode)} or more`),
+        ],
       },
     })),
     onParts(facts, eagerPrefill, ['launchGapsUs'], 0.25, (share) => ({
       reason: `Steps with prompts run outside graphs, and wait for launches for ${share} of their time. Graphs take memory from the cache.`,
       flags: {
-        vllm: [!anyGraph && 'no --enforce-eager', `--max-cudagraph-capture-size ${mostOf(eagerPrefill)} or more`],
-        sglang: ['--enable-piecewise-cuda-graph'],
+        vllm: [
+          !anyGraph && `no ${flagText(vllm.noCompilerOrGraphs)}`,
+          flagText(vllm.graphSize, `${mostOf(eagerPrefill)} or more`),
+        ],
+        sglang: [flagText(sglang.prefillGraphs)],
       },
     })),
   ];
@@ -90,14 +103,14 @@ function decodeLevers(facts: ServerFacts): (Lever | null)[] {
         `Decode steps of only ${counted(Math.round(small[0]!.requests!), 'request')} spend ${share} of their time on weights${timeOf(small, 'expertsUs') > 0 ? ' and experts' : ''}, ` +
         'and more tokens a step would share that reading. If requests queue, raise the limits; if not, try speculative decoding.',
       flags: {
-        vllm: ['--max-num-seqs', '--gpu-memory-utilization', '--speculative-config'],
-        sglang: ['--max-running-requests', '--mem-fraction-static', '--speculative-algorithm'],
+        vllm: [vllm.mostRequests.name, vllm.memoryShare.name, vllm.speculate.name],
+        sglang: [sglang.mostRequests.name, sglang.memoryShare.name, sglang.speculate.name],
       },
     })),
     facts.weightsAre16Bit
       ? onParts(facts, reading, ['weightsUs'], 0.4, (share) => ({
           reason: `Products with 16-bit weights take ${share} of decoding. Smaller weights are read sooner; check accuracy on your own task.`,
-          flags: { vllm: ['--quantization fp8'], sglang: ['--quantization fp8'] },
+          flags: { vllm: [vllm.weightsFp8.name], sglang: [sglang.weightsFp8.name] },
         }))
       : null,
     onParts(facts, decode, ['cacheUs'], 0.2, (share) => ({
@@ -105,14 +118,14 @@ function decodeLevers(facts: ServerFacts): (Lever | null)[] {
         `Attention takes ${share} of decoding. Another back end may be faster` +
         (facts.cacheIs8Bit ? '.' : ', and an 8-bit cache is half as much to read as a 16-bit one; check accuracy.'),
       flags: {
-        vllm: [!facts.cacheIs8Bit && '--kv-cache-dtype fp8', '--attention-backend'],
-        sglang: [!facts.cacheIs8Bit && '--kv-cache-dtype fp8_e4m3', '--attention-backend'],
+        vllm: [!facts.cacheIs8Bit && vllm.cacheFp8.name, vllm.attentionBackend.name],
+        sglang: [!facts.cacheIs8Bit && sglang.cacheFp8.name, sglang.attentionBackend.name],
       },
     })),
     facts.samplingSorts && facts.isNvidia
       ? onParts(facts, decode, ['samplingUs'], 0.05, (share) => ({
           reason: `Sampling takes ${share} of decoding, and sorts the vocabulary, which FlashInfer's sampler does not.`,
-          flags: { vllm: ['VLLM_USE_FLASHINFER_SAMPLER=1'], sglang: ['--sampling-backend flashinfer'] },
+          flags: { vllm: [vllm.fastSampler.name], sglang: [sglang.fastSampler.name] },
         }))
       : null,
   ];
@@ -130,7 +143,7 @@ function stallingPrompts({ classes }: ServerFacts): Lever | null {
     reason:
       `A ${longest.kind} step of ${whole(longest.tokens!)} tokens holds up any request that is decoding for ${duration(longest.meanUs)}. ` +
       'Smaller chunks shorten that pause, and cost some throughput.',
-    flags: { vllm: ['--max-num-batched-tokens'], sglang: ['--chunked-prefill-size', '--enable-mixed-chunk'] },
+    flags: { vllm: [vllm.batchTokens.name], sglang: [sglang.chunkSize.name, sglang.mixedChunks.name] },
   };
 }
 
@@ -141,19 +154,23 @@ function modelLevers(facts: ServerFacts): (Lever | null)[] {
     onParts(facts, classes, ['expertsUs'], 1 / 3, (share) => ({
       reason: `Experts take ${share} of the time. The server has other kernels for them, and which is fastest depends on the card.`,
       flags: {
-        vllm: ['--moe-backend', isOnSeveralGpus && '--enable-expert-parallel'],
-        sglang: ['--moe-runner-backend', isOnSeveralGpus && '--ep-size'],
+        vllm: [vllm.expertBackend.name, isOnSeveralGpus && vllm.expertParallel.name],
+        sglang: [sglang.expertBackend.name, isOnSeveralGpus && sglang.expertParallel.name],
       },
     })),
     onParts(facts, classes, ['communicationUs'], 0.15, (share) => ({
       reason: `Collectives take ${share} of the time, with their waits for other ranks. Where the model fits, replicas on fewer GPUs need less of them.`,
       flags: {
         vllm: [
-          '--tensor-parallel-size',
-          '--data-parallel-size',
-          isNvidia && `-cc.pass_config.${decodes ? 'fuse_allreduce_rms' : 'fuse_gemm_comms'}=True`,
+          vllm.tensorParallel.name,
+          vllm.dataParallel.name,
+          isNvidia && (decodes ? vllm.fuseAllReduce : vllm.fuseProductsWithCollectives).name,
         ],
-        sglang: ['--tp-size', '--dp-size', isNvidia && decodes && '--enable-flashinfer-allreduce-fusion'],
+        sglang: [
+          sglang.tensorParallel.name,
+          sglang.dataParallel.name,
+          isNvidia && decodes && flagText(sglang.fuseAllReduce),
+        ],
       },
     })),
   ];
@@ -171,10 +188,10 @@ export function settingsFor(facts: ServerFacts, priced: string): Serving['settin
 
 const RECORDING = {
   vllm: {
-    marks: 'a recent vLLM marks them when recorded with --profiler-config.profiler=torch',
-    shapes: '--profiler-config.torch_profiler_record_shapes=true',
-    lengths: '--profiler-config.detailed_trace_annotation=true (from 0.26)',
-    stacks: '--profiler-config.torch_profiler_with_stack=false',
+    marks: `a recent vLLM marks them when recorded with ${vllm.profile.name}`,
+    shapes: vllm.profileShapes.name,
+    lengths: flagText(vllm.profileLengths),
+    stacks: vllm.profileNoStacks.name,
   },
   sglang: {
     marks: 'a recent SGLang marks them when recorded through /start_profile',

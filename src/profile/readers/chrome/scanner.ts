@@ -48,7 +48,7 @@ export class TraceScanner {
     }
     this.buffer.set(chunk, this.length);
     this.length += chunk.length;
-    if (this.length >= this.retryAtLength) this.scan(false);
+    if (this.length >= this.retryAtLength || this.length > MAX_PIECE_BYTES) this.scan(false);
   }
 
   finish(): ScanSummary {
@@ -113,6 +113,8 @@ export class TraceScanner {
         if (fields.has(Field.phase)) this.salvagedEvents++;
         else this.lostEvents++;
       }
+      // Left unused, it is refused like one that has not ended yet.
+      if (next - offset > MAX_PIECE_BYTES) return offset;
       if (fields.has(Field.phase)) {
         this.events++;
         this.onEvent(fields);

@@ -11,6 +11,8 @@ const perCycle = (op: string): string => `smsp__sass_thread_inst_executed_op_${o
 const PERCENTAGES = {
   smShare: [`sm__throughput${ELAPSED}`, 'Compute (SM) Throughput', 'Compute (SM)', 'SM'],
   memoryShare: [`gpu__compute_memory_throughput${ELAPSED}`, 'Memory Throughput', 'Memory'],
+  memoryAccessShare: [`gpu__compute_memory_access_throughput${ELAPSED}`, 'Mem Busy'],
+  memoryRequestShare: [`gpu__compute_memory_request_throughput${ELAPSED}`, 'Max Bandwidth'],
   dramShare: [`gpu__dram_throughput${ELAPSED}`, `dram__throughput${ELAPSED}`, 'DRAM Throughput', 'SOL DRAM'],
   l2Share: [`lts__throughput${ELAPSED}`, 'L2 Cache Throughput', 'SOL L2 Cache'],
   l1Share: [`l1tex__throughput${ACTIVE}`, 'L1/TEX Cache Throughput', 'SOL L1/TEX Cache'],

@@ -1,4 +1,5 @@
 // Text exports can stand anywhere amid a program's output, so they are told apart only once the whole text is there.
+
 import { InputError } from '../../../core/input-error.ts';
 import { concatBytes, decodeText } from '../../../core/text.ts';
 import type { Profile } from '../../profile.ts';
@@ -8,11 +9,12 @@ import { readNcuText } from '../ncu/text-export.ts';
 import { readKernelSummary } from '../nsys/kernel-summary.ts';
 import { type ByteSource, NOT_A_PROFILE, type Reader } from '../reader.ts';
 import { readCompilerLog } from './compiler-log.ts';
+import { readProfilerTable } from './profiler-table.ts';
 
 const MAX_TEXT_BYTES = 256 * 2 ** 20;
 
 /** Each returns null for text that is not its own. */
-const TEXT_READERS = [readSourcePage, readNcuCsv, readNcuText, readKernelSummary, readCompilerLog];
+const TEXT_READERS = [readSourcePage, readNcuCsv, readNcuText, readKernelSummary, readProfilerTable, readCompilerLog];
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: the colour codes of a captured terminal
 const COLOUR_CODE = /\u001b\[[\d;]*[mK]/g;
