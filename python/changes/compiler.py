@@ -48,8 +48,7 @@ def traced(change: Change, site: Site, name: str) -> Call:
 
     def backend(graph: GraphModule, inputs: Sequence[Any]) -> Call:
         try:
-            with internals.outside_checkpoints():
-                return Piece(change, site, graph, inputs)
+            return Piece(change, site, graph, inputs)
         except Exception as error:
             if type(error).__module__.startswith("torch._dynamo") and "Restart" in type(error).__name__:
                 raise  # Dynamo asks to trace again.

@@ -150,13 +150,6 @@ def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Any], with_cuda_graph
     return compiled  # type: ignore[no-any-return]
 
 
-def outside_checkpoints() -> contextlib.AbstractContextManager[Any]:
-    """PyTorch 2.4 lets a checkpoint around a block take the tensors that the compiler saves while it traces."""
-    if torch.__version__.startswith("2.4."):
-        return torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x)
-    return contextlib.nullcontext()
-
-
 def example_of(node: object) -> Any:
     """What Dynamo saw at a node of its graph: for a tensor, one with the shape and type but no values."""
     return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else node

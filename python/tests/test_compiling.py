@@ -136,6 +136,9 @@ class Stack(nn.ModuleList):
 
 @pytest.mark.parametrize(("reentrant", "uses"), [(None, 3), (False, 6), (True, 0)])
 def test_one_graph_serves_all_blocks_and_a_checkpoint_runs_the_same_code_again(install, reentrant, uses):
+    if reentrant is False and torch.__version__ < "2.5":
+        pytest.skip("PyTorch 2.4 cannot compile within such a checkpoint, so a trial of it fails at once")
+
     def gradients(model):
         model(torch.ones(2, 4)).sum().backward()
         return [weight.grad for weight in model.parameters()]
