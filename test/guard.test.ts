@@ -147,6 +147,32 @@ time.sleep(600)`;
     },
   );
 
+  it('clears at the next start what is left when the guard is killed too', async () => {
+    const { root, start, record, leftovers } = project();
+    const memory = `/dev/shm/warpsight-test-${basename(root)}`;
+    const child = start('Landlock', [], 'sh', '-c', `touch ${memory}; STARTED=${memory} sleep 600 & wait`);
+    await vi.waitFor(() => expect(processesWith(`STARTED=${memory}`)).toHaveLength(1), 60_000);
+    const helpers = readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, 'utf8').trim().split(' ');
+    const all = [child.pid, ...helpers].map(Number);
+    for (const signal of ['SIGSTOP', 'SIGKILL']) for (const id of all) process.kill(id, signal);
+    await once(child, 'exit');
+    expect(existsSync(memory)).toBe(true);
+    await record('an overlay', [], 'true');
+    expect([leftovers(), existsSync(memory)]).toEqual([[], false]);
+  });
+
+  it("never makes PyTorch's lock on a build, which a killed run would leave", async () => {
+    const script = `
+import os, runpy, sys, importlib.util, types
+from warpsight_probe import shim
+torch = os.path.dirname(importlib.util.find_spec("torch").origin)
+batons = types.SimpleNamespace(**runpy.run_path(f"{torch}/utils/file_baton.py"))
+shim.lock_builds_without_a_file(batons)
+folder = os.path.expanduser("~/.cache/torch_extensions")
+print("acquired", batons.FileBaton(f"{folder}/lock").try_acquire(), os.listdir(folder))`;
+    expect((await project().record('an overlay', [], ...python(script))).stderr).toContain('acquired True []');
+  });
+
   it('says that the disk is full', async () => {
     const small = ['unshare', '-rm', 'sh', '-c', 'mount -t tmpfs -o size=8m tmpfs "$TMPDIR"; exec "$@"', 'sh'];
     const { status, stderr } = await project().record(small, [], ...python('open("a.pt", "wb").write(bytes(2**24))'));

@@ -46,8 +46,6 @@ type Ending =
 export type Outcome = Ending & Remains & { readonly wallUs: number; readonly isOffline: boolean };
 
 const POLL_MS = 50;
-/** A script that makes no step for so long after it was refused a connection may be trying again and again. */
-const PATIENCE_MS = 30_000;
 
 const byRank = new Intl.Collator('en', { numeric: true }).compare;
 
@@ -69,7 +67,7 @@ async function reported(mailbox: string, isWholeJobs: boolean): Promise<Ending |
 
 async function follow(running: Running, mailbox: string, script: Script, limitUs: number) {
   let [startedMs, polledMs] = [performance.now(), performance.now()];
-  let noteAtMs: number | undefined;
+  let isNoted = false;
   const at = (ending: Ending) => ({ ending, startedMs });
   for (; ; await sleep(POLL_MS)) {
     const stop = await running.stop();
@@ -83,12 +81,9 @@ async function follow(running: Running, mailbox: string, script: Script, limitUs
     if (status?.stage === 'waiting') startedMs += performance.now() - polledMs;
     polledMs = performance.now();
     if (1e3 * (polledMs - startedMs) > limitUs) return at({ kind: 'hung' });
-    const server = status ? undefined : running.unreached();
-    if (server) noteAtMs ??= polledMs + PATIENCE_MS;
-    if (server && noteAtMs && polledMs > noteAtMs) {
-      script.onNote?.(`The script has made no step since it was kept from ${server}. It may need --allow-network.`);
-      noteAtMs = Number.POSITIVE_INFINITY;
-    }
+    const server: string | undefined = status || isNoted ? undefined : running.unreached();
+    if (server) script.onNote?.(`The script keeps trying to reach ${server}. It may need --allow-network.`);
+    isNoted ||= server !== undefined;
   }
 }
 

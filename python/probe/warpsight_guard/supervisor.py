@@ -11,6 +11,7 @@ import errno
 import fcntl
 import os
 import re
+import time
 from typing import NamedTuple
 
 from . import entry
@@ -23,6 +24,7 @@ from .writes import AT_REMOVEDIR, Answer, Files, Refusal, Write
 PATH_MAX = 4096
 AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 MOST_REFUSALS_TOLD = 1000
+RETELL_S = 5
 TENSOR_MEMORY = re.compile(rb"(/dev/shm/torch_[\d_]+)\0")
 
 
@@ -72,7 +74,7 @@ class Supervisor:
     def __init__(self, spec: Spec, files: Files, descriptor: int, turn: int) -> None:
         self.spec, self.files, self.listener = spec, files, Listener(descriptor)
         self.network = Network(spec, files)
-        self.told: set[str] = set()
+        self.told_s: dict[str, float] = {}
         # Under srun each task has a supervisor, and they change one view or shadow.
         self.turn = turn
 
@@ -85,13 +87,19 @@ class Supervisor:
             code = 0 if self.answer(held) else None
         except Refusal as refusal:
             code = refusal.code
-            if refusal.what not in self.told and len(self.told) < MOST_REFUSALS_TOLD:
-                self.told.add(refusal.what)
-                tell("refused", reason=refusal.reason, what=refusal.what)
+            self.report(refusal)
         except OSError as error:
             code = error.errno or errno.EIO
         with contextlib.suppress(OSError):
             self.listener.answer(held, code)
+
+    def report(self, refusal: Refusal) -> None:
+        """Once, but for a connection, where it matters that the script keeps trying."""
+        now_s, told_s = time.monotonic(), self.told_s.get(refusal.what)
+        is_due = told_s is None or (refusal.reason == "network" and now_s > told_s + RETELL_S)
+        if is_due and len(self.told_s) < MOST_REFUSALS_TOLD:
+            self.told_s[refusal.what] = now_s
+            tell("refused", reason=refusal.reason, what=refusal.what)
 
     def answer(self, held: Call) -> Answer:
         if held.name == "set_tid_address":

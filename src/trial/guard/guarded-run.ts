@@ -5,11 +5,13 @@ import { dirname, join } from 'node:path';
 import { z } from 'zod';
 import { launchedNodes } from '../cluster/job-shape.ts';
 import { scriptEnvironment, shadowedFolders, variablesToRestore } from '../environment.ts';
-import { endProcesses } from '../processes.ts';
+import { clearAfter, GUARD_FOLDER } from '../processes.ts';
 import type { Guard } from './guard.ts';
 import { removeFolder } from './scratch.ts';
 import { refusalSchema, startWarden, type WardenEvent } from './warden.ts';
 
+/** A launcher's start looks a few names up and gets over it. The guard reports a repeated try every few seconds. */
+const STUBBORN_TRIES = 6;
 const NEARLY_FULL_BYTES = 2 ** 20;
 
 export const stopSchema = z.union([
@@ -34,7 +36,7 @@ export type Remains = z.output<typeof remainsSchema>;
 export interface Running {
   /** Null while the command goes on. */
   stop(): Promise<Stop | null>;
-  /** What it has tried to reach in vain. */
+  /** What it keeps trying to reach in vain. */
   unreached(): string | undefined;
   end(): Promise<Remains>;
 }
@@ -84,9 +86,9 @@ export async function startGuarded(
   guard: Guard,
   { command, plan, exchange, peers = [], shared }: Launch,
 ): Promise<GuardedRun> {
-  const own = await mkdtemp(join(guard.scratch, 'r'));
+  const own = await mkdtemp(join(guard.scratch, 'start-'));
   // All of a node's tasks see the same folders, since only the first one's are let into the view.
-  const [folder, startedS] = [shared?.folder ?? join(own, 'g'), shared?.startedS ?? Date.now() / 1e3];
+  const [folder, startedS] = [shared?.folder ?? join(own, GUARD_FOLDER), shared?.startedS ?? Date.now() / 1e3];
   const [door, bytecode] = [join(dirname(folder), 'open'), join(dirname(dirname(folder)), 'bytecode')];
   const places = { mailbox: join(exchange, 'mailbox'), traces: join(exchange, 'traces'), locks: guard.caches.locks };
   const shim = { bytecode, shadow: join(folder, 'shadow'), variables: variablesToRestore(guard) };
@@ -107,7 +109,7 @@ export async function startGuarded(
   const refusals = () => warden.events.flatMap((each) => (each.event === 'refused' ? [refusalSchema.parse(each)] : []));
   return {
     stop: async () => warden.events.map((event) => stopIn(event, command[0]!, guard)).find(Boolean) ?? null,
-    unreached: () => refusals().findLast(({ reason }) => reason === 'network')?.what,
+    unreached: () => refusals().filter(({ reason }) => reason === 'network')[STUBBORN_TRIES]?.what,
     shared() {
       const ready = warden.events.find((each) => each.event === 'ready');
       return ready ? { folder, process: ready.process, startedS } : null;
@@ -116,7 +118,7 @@ export async function startGuarded(
       await warden.end();
       const over = warden.events.find((each) => each.event === 'over');
       // A warden that was killed has ended nothing.
-      if (!over) await endProcesses(`WARPSIGHT_PLAN=${planPath}`);
+      if (!over) await clearAfter(dirname(folder));
       await removeFolder(own);
       return {
         output: over?.output.replaceAll(shim.shadow, '') ?? '',

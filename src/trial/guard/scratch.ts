@@ -8,7 +8,7 @@ import { lstat, mkdtemp, readdir, rm } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { endProcesses } from '../processes.ts';
+import { clearAfter } from '../processes.ts';
 
 /** A script or an overlay may leave folders that even their owner cannot list. Neither command follows a link. */
 const REMOVE = 'rm -rf -- "$@" || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }';
@@ -41,7 +41,7 @@ export async function sweep(parent: string, prefix: string): Promise<void> {
     const owner = name.startsWith(start) && /^(\d+)-\w{6}$/.exec(name.slice(start.length))?.[1];
     const facts = owner && hasEnded(Number(owner)) ? await lstat(join(parent, name)).catch(() => null) : null;
     if (facts?.isDirectory() && facts.uid === process.getuid?.()) {
-      await endProcesses(`WARPSIGHT_PLAN=${join(parent, name)}/`);
+      for (const run of await readdir(join(parent, name)).catch(() => [])) await clearAfter(join(parent, name, run));
       await removeFolder(join(parent, name)).catch(() => {});
     }
   }
