@@ -14,6 +14,7 @@ import { reportSchema } from '../src/result/report-schema.ts';
 import { hasSamples, SAMPLES, saved, scratch, warpsight } from './support/environment.ts';
 import { bf16, TraceBuilder } from './support/trace-builder.ts';
 
+// DAMAGE_RUNS=1000 tries more mutations.
 const RUNS = Number(process.env.DAMAGE_RUNS ?? 25);
 
 const trace = Buffer.from(

@@ -59,9 +59,10 @@ export function Select({ label, value, options, onChange }: ChoiceProps): VNode 
   );
 }
 
-export const Choice = (props: ChoiceProps): VNode => (
+/** `isTerm` takes the label's meaning from the glossary. */
+export const Choice = ({ isTerm, ...props }: ChoiceProps & { isTerm?: boolean }): VNode => (
   <div class="choice">
-    <Term name={props.label} />
+    {isTerm ? <Term name={props.label} /> : <span>{props.label}</span>}
     <Select {...props} />
   </div>
 );
