@@ -6,7 +6,7 @@ import { doubting, type Warning } from '../core/warnings.ts';
 import type { Job, Report } from '../result/report.ts';
 import { clipped } from './terminal.ts';
 
-/** A part of the step from this share up is its limit, since the kernels could only win back the rest. */
+/** Where the GPU does not compute for this share of the step, the largest cause of that is the limit. */
 const LIMITING_SHARE = 0.2;
 const KINDS_NAMED = 3;
 const LONGEST_ACTIVITY = 60;
@@ -67,7 +67,8 @@ export function stepLimit({ steps, hasTimeline, job }: Report): StepLimit | null
     [mean.copyUs, 'Copies', `Only copies run for ${share(mean.copyUs)}.`],
   ];
   const [us, name, sentence] = maxBy(waits, ([each]) => each)!;
-  if (us >= Math.min(LIMITING_SHARE * stepUs, mean.computeUs) && us > 0) return { name, sentence };
+  const isLimit = sumBy(waits, ([each]) => each) >= LIMITING_SHARE * stepUs && us >= (LIMITING_SHARE / 2) * stepUs;
+  if (isLimit || us > mean.computeUs) return { name, sentence };
   const mix = kernelMix(steps);
   return { name: 'The kernels', sentence: `They run for ${share(mean.computeUs)}${mix && `: ${mix}`}.` };
 }
