@@ -183,7 +183,13 @@ export function GemmExplorer(): VNode {
       settings={
         <>
           <Choice label="Type" value={chosen.dtype} options={GEMM_TYPES} onChange={(dtype) => change({ dtype })} />
-          <Choice isTerm label="Layout" value={chosen.layout} options={LAYOUTS} onChange={(layout) => change({ layout })} />
+          <Choice
+            isTerm
+            label="Layout"
+            value={chosen.layout}
+            options={LAYOUTS}
+            onChange={(layout) => change({ layout })}
+          />
           {SIZES.map((setting) => (
             <SettingSlider key={setting.name} setting={setting} stops={SIZE_STOPS} spread={shapeIn} />
           ))}
