@@ -4,6 +4,7 @@ import { mkdirSync, readdirSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, it } from 'vitest';
+import { shellWords } from '../src/core/format.ts';
 import { CHANGES } from '../src/trial/changes/index.ts';
 import { writeSpeedups } from '../src/trial/speedups-file.ts';
 import { hasTorch, PYTHON, saved, scratch, warpsight } from './support/environment.ts';
@@ -79,6 +80,30 @@ describe.skipIf(!hasTorch())('a script in Python', () => {
   it('refuses a change that spoils the numbers, even on request', () => {
     const { file, trials } = optimize(join(scratch, 'refused'), '--make', 'Autocast');
     expect([file, trials]).toMatchObject([null, [{ changes: ['autocast'], verdict: 'numbers-differ' }]]);
+  }, 600_000);
+
+  it('proves an edit on the weights and the batch of the unedited script', () => {
+    const edited = saved(
+      'edited.py',
+      `
+import sys, torch
+words, scale = int(sys.argv[1]), float(sys.argv[2])
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(4, words), torch.nn.Dropout())
+optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+for _ in range(300):
+    optimizer.zero_grad()
+    (model(torch.randn(8, 4))[:, :5].square().mean() * scale).backward()
+    optimizer.step()`,
+    );
+    const commands = ['5 1', '8 1.5'].map((args) => shellWords([PYTHON, edited, ...args.split(' ')]));
+    const { status, stdout, stderr } = warpsight('prove', '--allow-cpu', '--json', ...commands);
+    expect(status, stderr).toBe(1);
+    const { verdict, numbers } = JSON.parse(stdout);
+    expect([verdict, numbers.map(({ difference }) => difference.toFixed(2))]).toEqual([
+      'numbers-differ',
+      Array(4).fill('0.50'),
+    ]);
   }, 600_000);
 
   it('leaves each change with all the files that it imports', async () => {

@@ -134,6 +134,7 @@ class Replayer(Generic[Graph]):
         self.watches: dict[Hashable, Watch[Graph]] = {}
         self.pools: dict[object, Any] = {}
         self.stream: Any = None
+        self.scripts_stream: Any = None
         self.replays = self.unpaid_captures = 0
         self.is_refused = False
 
@@ -265,8 +266,10 @@ class Replayer(Generic[Graph]):
             self.refuse(reason)
 
     def steady_call(self, watch: Watch[Graph], state: State, shapes: Hashable, args: Any, kwargs: Any) -> Any:
-        situation = self.situation(state)
-        if situation is None:
+        situation, stream = self.situation(state), torch.cuda.current_stream()
+        self.scripts_stream = self.scripts_stream or stream
+        # On two streams, two replays could use the graph's tensors at once.
+        if situation is None or stream != self.scripts_stream:
             return self.call(*args, **kwargs)
         graph = watch.graphs.get((shapes, situation))
         if graph is None:

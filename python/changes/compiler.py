@@ -143,7 +143,7 @@ class Differentiated(torch.autograd.Function):
         ctx.mark_non_differentiable(*(output for x, output in pairs if not x.requires_grad))
         ctx.set_materialize_grads(False)
         for x, _ in pairs:
-            if x.grad_fn and x.numel() > LARGE_OUTPUT_VALUES:
+            if x.grad_fn and not internals.is_view(x) and x.numel() > LARGE_OUTPUT_VALUES:
                 x.data = x.new_empty(()).expand_as(x)  # Its place in the graph is needed, and its memory is not.
         ctx.tensor_places = [place for place, x in enumerate(inner) if isinstance(x, torch.Tensor)]
         ctx.piece, ctx.inner = piece, [x for x, _ in pairs]

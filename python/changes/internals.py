@@ -42,6 +42,10 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
 def copies_of(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     """In a few kernels, however many tensors there are."""
     return torch._foreach_mul(list(tensors), 1) if tensors else []

@@ -7,6 +7,7 @@ import functools
 import operator
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,6 +71,8 @@ class Site:
         self.known_hooks: set[int] = set()
         self.new_hooks: set[int] = set()
         self.newest_hook = -1
+        # A graph has one set of tensors, and the switches of precision are global.
+        self.thread = threading.get_ident()
         sites.add(self)
 
     @property
@@ -116,7 +119,13 @@ class Site:
     def is_as_measured(self) -> bool:
         # A function that holds a whole step may set the models' mode itself.
         in_mode = self.holds_step or all(model.training == about.training for model, about in self.described)
-        return in_mode and torch.is_grad_enabled() == self.with_gradients and not internals.is_transformed()
+        is_own_thread = threading.get_ident() == self.thread
+        return (
+            in_mode
+            and is_own_thread
+            and torch.is_grad_enabled() == self.with_gradients
+            and not internals.is_transformed()
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or Site.running or not self.is_as_measured():

@@ -59,6 +59,7 @@ def fake_graphs():
     with (
         mock.patch.multiple(torch.cuda, CUDAGraph=FakeGraph, **dict.fromkeys(names, nothing)),
         mock.patch.object(torch.cuda, "Stream", lambda device: types.SimpleNamespace(device=device)),
+        mock.patch.object(torch.cuda, "current_stream", lambda: "default"),
         mock.patch.object(capture, "require_room", nothing),
         mock.patch.object(torch.Tensor, "is_cuda", True, create=True),
     ):

@@ -17,7 +17,8 @@ from changes.pad_vocabulary import PadVocabulary
 
 
 @pytest.mark.parametrize("case", ["setting", "hook", "gradient-hook", "new-head", "second-loss", "penalty", "retains"])
-def test_a_run_that_changes_its_mind_ends_as_it_would_have(install, case):
+def test_a_run_that_changes_its_mind_ends_as_it_would_have(install, monkeypatch, case):
+    monkeypatch.setattr("changes.compiler.LARGE_OUTPUT_VALUES", 0)
     expected = minds.trained(case)
     compiler = install(Compile())
     torch.testing.assert_close(minds.trained(case), expected)

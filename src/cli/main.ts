@@ -20,6 +20,7 @@ import { occupancyCommand } from './occupancy.ts';
 import { optimizeCommand } from './optimize.ts';
 import { predictCommand } from './predict.ts';
 import { clearProgress } from './progress.ts';
+import { proveCommand } from './prove.ts';
 import { recordCommand } from './record.ts';
 import { schemaCommand } from './schema.ts';
 import { simulateCommand } from './simulate.ts';
@@ -32,6 +33,7 @@ const program = new Command('warpsight')
   .version(manifest.version)
   .addCommand(recordCommand)
   .addCommand(optimizeCommand)
+  .addCommand(proveCommand)
   .addCommand(analyzeCommand)
   .addCommand(diffCommand)
   .addCommand(predictCommand)

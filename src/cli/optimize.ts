@@ -9,12 +9,12 @@ import { optimizationText, trialLine } from '../report/optimization-text.ts';
 import type { Change } from '../trial/changes/change.ts';
 import { CHANGES } from '../trial/changes/index.ts';
 import { clash } from '../trial/selection.ts';
-import { asArgument, share, timeUs } from './arguments.ts';
+import { asArgument, timeUs } from './arguments.ts';
 import { OPTIMIZATION_PAGE, writeOptimizationPage } from './optimization-page.ts';
 import { printResult } from './output.ts';
 import { clearProgress } from './progress.ts';
 import { readProfiles } from './reading.ts';
-import { scriptCommand, showStatus, withScript } from './script-options.ts';
+import { scriptCommand, showStatus, toleranceOption, withScript } from './script-options.ts';
 
 /** In a process of its own, which holds none of the card's memory afterwards, and which Ctrl-C can end. */
 async function emitKernels(trace: string, folder: string, signal: AbortSignal): Promise<string | null> {
@@ -43,11 +43,7 @@ export const optimizeCommand = scriptCommand('optimize')
       .argParser(timeUs)
       .default(1800e6, '30m'),
   )
-  .addOption(
-    new Option('--tolerance <share>', 'how far the losses may move; outputs get 3 times this, and gradients 10')
-      .argParser(share)
-      .default(0.01, '1%'),
-  )
+  .addOption(toleranceOption())
   .option('--keep-precision', 'try neither tf32 nor autocast')
   .option('--make <kinds>', 'make just these changes if the numbers hold, whatever they win', changesNamed)
   .option('--skip <kinds>', `never try these; the kinds are ${KINDS.join(', ')}`, changesNamed)

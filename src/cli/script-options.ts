@@ -7,7 +7,7 @@ import type { Leader } from '../trial/cluster/leader.ts';
 import type { Guard } from '../trial/guard/guard.ts';
 import type { Status } from '../trial/protocol.ts';
 import type { Script } from '../trial/run-script.ts';
-import { jsonOption, wholeNumber } from './arguments.ts';
+import { jsonOption, share, wholeNumber } from './arguments.ts';
 import { printNote } from './output.ts';
 import { clearProgress, showProgress } from './progress.ts';
 
@@ -21,26 +21,49 @@ const STAGES = {
   looking: 'looking for a training loop after this one (--steps calls stops here)',
 } as const;
 
-export const scriptCommand = (name: string) =>
+/** The options of any command that runs a user's script. */
+export const runningCommand = (name: string) =>
   new Command(name)
-    .usage('[options] -- COMMAND…')
-    .argument('<command...>', 'what starts your script, such as python train.py or torchrun … train.py')
-    .option('--out <folder>', 'where the results go (default: a new folder, warpsight-1, warpsight-2, …)')
-    .option('--force', 'replace the results that are already in that folder, once there are new ones')
     .option('--allow-cpu', 'run where there is no GPU, to try a set-up')
     .option('--allow-network', 'let the script reach other machines and servers')
     .option('--unguarded', 'run even where your files cannot be guarded')
-    .option(
-      '--nodes <count>',
-      "the job's nodes, each with its own warpsight, where a wrapper hides the launcher",
-      wholeNumber,
-    )
     .addOption(
       new Option('--steps <what>', "what makes a step: an optimiser's steps, or the calls of the outermost module")
         .choices(['auto', 'optimizer', 'calls'] as const)
         .default('auto' as const),
     )
     .addOption(jsonOption());
+
+export const scriptCommand = (name: string) =>
+  runningCommand(name)
+    .usage('[options] -- COMMAND…')
+    .argument('<command...>', 'what starts your script, such as python train.py or torchrun … train.py')
+    .option('--out <folder>', 'where the results go (default: a new folder, warpsight-1, warpsight-2, …)')
+    .option('--force', 'replace the results that are already in that folder, once there are new ones')
+    .option(
+      '--nodes <count>',
+      "the job's nodes, each with its own warpsight, where a wrapper hides the launcher",
+      wholeNumber,
+    );
+
+export const toleranceOption = () =>
+  new Option('--tolerance <share>', 'how far the losses may move; outputs get 3 times this, and gradients 10')
+    .argParser(share)
+    .default(0.01, '1%');
+
+/** Ctrl-C and its like abort the stopper, so that `work` can end its runs and clear up. */
+export async function stoppable<Result>(stopper: AbortController, work: () => Promise<Result>): Promise<Result> {
+  const stop = (name: (typeof SIGNALS)[number]): void => stopper.abort(`warpsight was sent ${name}`);
+  for (const name of SIGNALS) process.on(name, stop);
+  return work().finally(() => {
+    for (const name of SIGNALS) process.off(name, stop);
+  });
+}
+
+export function printLastWords(lines: readonly string[]): void {
+  clearProgress();
+  for (const line of lines) console.error(`  ${printable(line)}`);
+}
 
 export function showStatus(label: string, status: Status | null, leftUs: number | null = null): void {
   const step = status?.stage === 'warming' ? `, step ${status.steps + 1}` : '';
@@ -91,7 +114,6 @@ export async function withScript<Result>(
   const out = options.out ?? shape?.folder ?? (await unusedFolder());
   const stopper = new AbortController();
   const { signal } = stopper;
-  const stop = (name: (typeof SIGNALS)[number]): void => stopper.abort(`warpsight was sent ${name}`);
 
   async function guarded(guard: Guard, leader?: Leader): Promise<Result> {
     guardNotes(guard, options).forEach(printNote);
@@ -105,20 +127,17 @@ export async function withScript<Result>(
       clearProgress();
       if (error instanceof ScriptError && signal.aborted)
         throw new InputError(`stopped before the script was measured: ${signal.reason}`);
-      if (error instanceof ScriptError) for (const line of error.lines) console.error(`  ${printable(line)}`);
+      if (error instanceof ScriptError) printLastWords(error.lines);
       throw plainly(error, out);
     }
   }
 
-  for (const name of SIGNALS) process.on(name, stop);
-  try {
-    if (!shape) return await withGuard({ command }, options, guarded);
+  return stoppable(stopper, async () => {
+    if (!shape) return withGuard({ command }, options, guarded);
     const led = await withJob({ shape, command, out, settings: options, stopper, onNote: printNote }, guarded);
     if (!led) throw new CommanderError(0, 'warpsight.followed', 'the first warpsight of the job reports');
     return led.result;
-  } catch (error) {
+  }).catch((error: unknown) => {
     throw plainly(error, out);
-  } finally {
-    for (const name of SIGNALS) process.off(name, stop);
-  }
+  });
 }

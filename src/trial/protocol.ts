@@ -34,9 +34,11 @@ export interface Plan {
   readonly changes: string | null;
   /**
    * What to compare with the script's own code, after the timing: the `numbers`, or how they vary with dropout's `draws`.
-   * `numbers-only` turns dropout off, and times nothing.
+   * `numbers-only` turns dropout off, and times nothing. So do `unedited`, which leaves one step's numbers among the
+   * traces, and `edited`, which compares its own with those in the folder `reference`.
    */
-  readonly check: 'numbers' | 'draws' | 'numbers-only' | null;
+  readonly check: 'numbers' | 'draws' | 'numbers-only' | 'unedited' | 'edited' | null;
+  readonly reference?: string;
   /** Times nothing until a file `go` lies in the mailbox. */
   readonly gated: boolean;
   readonly needsGpu: boolean;
@@ -108,7 +110,7 @@ export type Measured = z.output<typeof measuredSchema>;
 
 export const resultSchema = z.union([
   z.object({
-    failure: z.enum(['no-gpu', 'gpu-unused', 'recompiles', 'trains-later', 'too-old']),
+    failure: z.enum(['no-gpu', 'gpu-unused', 'recompiles', 'trains-later', 'too-old', 'incomparable']),
     cause: z.string().optional(),
   }),
   measuredSchema,

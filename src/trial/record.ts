@@ -51,7 +51,7 @@ export async function recordScript(script: Script, wanted: Pick<Plan, 'traces'> 
       plan = { ...plan, known: { source, model, trains }, schedule };
       // A replayed graph shows no ops or shapes; its capture does. That is a run of its own, as it would slow the timed one.
       const second =
-        measured.captures > 0
+        measured.captures > 0 && plan.trace
           ? await runScript(script, { ...plan, captures: true, trace: null }, hungAfterUs(wallUs))
           : outcome;
       return {

@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest';
+import { speedUpOf } from './prove.ts';
 import { compareTimes, stopwatchTimes, type Timing } from './times.ts';
 
 const timing = (us: (step: number) => number, rest: Partial<Timing> = {}): Timing => ({
@@ -28,6 +29,15 @@ describe('comparing runs', () => {
         stalling,
       ).gain,
     ).toBeLessThan(-0.2);
+  });
+
+  it('gives an edit a range that takes in both pairs of runs', () => {
+    const [before, fast, slow] = [100, 40, 50].map((us) => timing(() => us));
+    const { speedUp } = speedUpOf([
+      [before, fast],
+      [before, slow],
+    ]);
+    expect(speedUp).toEqual({ low: 2 / 1.01, expected: 100 / 45, high: 2.5 * 1.01 });
   });
 
   it('gives a stopwatch the checkpoints that repeat, and not what happens once', () => {

@@ -18,6 +18,7 @@ from . import internals
 from .checker import Checker
 from .devices import agree, is_capturing, is_distributed, synchronize, used_cards
 from .dropout import turn_dropout_off
+from .edits import EditCheck, Incomparable
 from .functions import may_train_later
 from .imports import after_import
 from .measure import WARM_STEPS, Measurement, Schedule, Stage, schedule_for, trace_name
@@ -66,7 +67,11 @@ class Run:
         if plan["captures"]:
             self.patches.wrap(torch.cuda.CUDAGraph, "capture_begin", self.capture_begin)
             self.patches.wrap(torch.cuda.CUDAGraph, "capture_end", self.capture_end)
-        if plan["check"] == "numbers-only":
+        self.edit_check = None
+        if plan["check"] in ("unedited", "edited"):
+            is_edited = plan["check"] == "edited"
+            self.edit_check = EditCheck(self.patches, plan["reference" if is_edited else "traces"], is_edited)
+        if plan["check"] == "numbers-only" or self.edit_check:
             turn_dropout_off()
             internals.draw_as_uncompiled()
         if plan["changes"]:
@@ -114,7 +119,7 @@ class Run:
 
     def outermost_call(self, model: torch.nn.Module, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self.first_call_s = self.first_call_s or time.perf_counter()
-        return self.survey.outermost_call(model, call, args, kwargs)
+        return (self.edit_check or self.survey).outermost_call(model, call, args, kwargs)
 
     def site_called(self, site: Site, args: Any, kwargs: Any) -> Any:
         """In a trial a graph may hide the models and the optimiser, so steps are counted where the changes begin."""
@@ -159,6 +164,8 @@ class Run:
     def all_stages(self) -> Stage:
         plan, measurement = self.plan, self.measurement
         threading.Thread(target=exit_when_abandoned, args=(plan,), daemon=True).start()
+        if self.edit_check:
+            yield from self.compare_edit(self.edit_check)
         given = Schedule(**plan["schedule"]) if plan["schedule"] else None
         warm = max(given.warm, WARM_STEPS if plan["check"] == "numbers-only" else 0) if given else None
         self.survey.fetch_s = 0
@@ -181,11 +188,19 @@ class Run:
             self.turns.end()
             measurement.save(profiler, schedule, os.path.join(plan["traces"], trace_name()))
         self.turns.end()
-        source, trains = self.finder.source, self.finder.backward_passes > 0
-        result = {
+        result = self.result(schedule, facts, warming_s, peak_bytes)
+        if self.checker:
+            result.update((yield from self.check(self.checker)))
+        if self.finder.kind == "calls" and plan["steps"] == "auto" and not (result["trains"] or plan["known"]):
+            yield from self.wait_for_training(result)
+        self.finish(result)
+
+    def result(self, schedule: Schedule, facts: object, warming_s: float, peak_bytes: int | None) -> dict[str, Any]:
+        source, measurement = self.finder.source, self.measurement
+        return {
             "source": self.finder.kind,
             "model": type(getattr(source, "module", source)).__name__ if self.finder.kind == "calls" else None,
-            "trains": trains,
+            "trains": self.finder.backward_passes > 0,
             "schedule": dataclasses.asdict(schedule),
             "stepsUs": measurement.steps_us,
             "compilingSteps": measurement.compiling_steps,
@@ -197,11 +212,9 @@ class Run:
             "captures": self.finder.captures,
             "card": card(),
             "facts": facts,
-            **((yield from self.check(self.checker)) if self.checker else {"changes": [], "errors": []}),
+            "changes": [],
+            "errors": [],
         }
-        if self.finder.kind == "calls" and plan["steps"] == "auto" and not (trains or plan["known"]):
-            yield from self.wait_for_training(result)
-        self.finish(result)
 
     def check(self, checker: Checker) -> Generator[None, None, dict[str, object]]:
         if self.plan["check"]:
@@ -213,6 +226,14 @@ class Run:
             with torch.enable_grad(), torch.inference_mode(False):
                 checker.check_draws() if self.plan["check"] == "draws" else checker.check_numbers()
         return checker.report()
+
+    def compare_edit(self, check: EditCheck) -> Stage:
+        self.tell("checking")
+        try:
+            errors = yield from check.one_step(self.rank, self.finder.stop_counting)
+        except Incomparable as cause:
+            self.finish({"failure": "incomparable", "cause": str(cause)})
+        self.finish({**self.result(Schedule(0, 0, 0, 0, 0), self.survey.facts(None, 1), 0, None), "errors": errors})
 
     def wait_for_training(self, result: dict[str, Any]) -> Stage:
         if agree(may_train_later()):
