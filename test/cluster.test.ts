@@ -65,18 +65,18 @@ const tasks = (source) => (index) => [
 describe.skipIf(!hasTorch()).concurrent('a job', () => {
   it('of two torchrun nodes gives one report, with a trace of each rank', async () => {
     const port = await freePort();
-    const torchrun = (index) => [
+    const torchrun = [
       PYTHON,
       '-m',
       'torch.distributed.run',
       '--nnodes=2',
-      `--node_rank=${index}`,
-      `--master_port=${port}`,
+      '--rdzv-backend=c10d',
+      `--rdzv-endpoint=127.0.0.1:${port}`,
     ];
-    const { cwd, ends, left } = job(['record', '--json'], (index) => [
-      [...torchrun(index), resolve('test/scripts/ranks.py'), 'ddp'],
+    const { cwd, ends, left } = job(['record', '--json'], () => [
+      [...torchrun, resolve('test/scripts/ranks.py'), 'ddp'],
     ]);
-    const [first, second] = await ends;
+    const [first, second] = (await ends).sort((a, b) => b.stdout.length - a.stdout.length);
     expect([first.status, second.status, second.stdout], first.stderr).toEqual([0, 0, '']);
     expect(JSON.parse(first.stdout)).toMatchObject({
       worldSize: 2,

@@ -67,6 +67,11 @@ def enter_overlay(spec: Spec) -> Files:
         if spec.network == "isolated":
             network.set_up_namespace(spec, overlay.root)
     overlay.enter()
+    if not spec.join:
+        # Programs take a process's number to be unique on its machine: torchrun tells its nodes apart by it.
+        with contextlib.suppress(OSError):
+            first = int.from_bytes(os.urandom(4), "little") % (int(read("/proc/sys/kernel/pid_max")) // 2)
+            write("/proc/sys/kernel/ns_last_pid", str(first + 1))
     files = OverlayWrites(overlay)
     files.prepare(spec.cwd)
     return files
