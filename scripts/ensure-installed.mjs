@@ -4,7 +4,7 @@ import { execSync } from 'node:child_process';
 import { statSync } from 'node:fs';
 
 /** @param {string} path @returns {number} */
-const changedMs = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+export const changedMs = (path) => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
 
 if (changedMs('node_modules/.package-lock.json') < changedMs('package-lock.json') - 1000) {
   console.error('Installing dependencies...');
