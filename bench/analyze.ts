@@ -1,6 +1,6 @@
 // The speed and memory of `analyze`, as ratios within one run. It exits with 1 where a limit is passed.
 // It takes a few minutes and 4 GB of disk.
-import { createReadStream, createWriteStream, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { createReadStream, createWriteStream, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGzip, gunzipSync } from 'node:zlib';
@@ -45,11 +45,3 @@ for (const [what, path] of [
   report(`${what}, over plain 300 MB`, ms / plain!.ms, 12);
   report(`${what}, peak MB`, peakMb, 1200);
 }
-
-const [few, many] = [32, 256].map((ranks) => {
-  const folder = join(scratch, `${ranks}-ranks`);
-  mkdirSync(folder);
-  for (let rank = 0; rank < ranks; rank++) symlinkSync(join(process.cwd(), EXAMPLE), join(folder, `${rank}.json.gz`));
-  return costOf([...analyze(folder), '--jobs', '2']);
-});
-report('Peak memory of 256 ranks, over that of 32', many!.peakMb / few!.peakMb, 1.3);

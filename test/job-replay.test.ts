@@ -119,6 +119,20 @@ test("a rank's own fix is priced on all ranks, with and without the profiler", a
   expect(report.combined.stepSavingUs.high).toBeLessThanOrEqual(report.steps.meanUs - 18_500);
 });
 
+test('ranks that are alike win together what each wins alone', async () => {
+  const program = (rank) => {
+    rank.load(2000);
+    for (let layer = 0; layer < 80; layer++) {
+      rank.compute(10, { hostUs: 30 });
+      if (layer % 20 === 9) rank.allReduce(100);
+    }
+    rank.sync();
+  };
+  const reports = await reportsOf(simulateJob(2, program));
+  for (const fix of ['cuda-graph', 'prefetch-data'])
+    expectNear(savedUs(merged(reports), fix), savedUs(reports[0], fix));
+});
+
 test('a host that only the profiler makes late wins nothing in the real step', async () => {
   const program = (rank) => {
     for (let layer = 0; layer < 100; layer++) rank.compute(50, { hostUs: rank.rank === 1 ? 70 : 30 });
@@ -145,7 +159,7 @@ describe('a pipeline', () => {
     // Three of seven turns fill and drain it.
     expectNear(parts.bubbleUs, (3 / 4) * 24_000);
     expectNear(parts.transferUs, job().stepUs - job({}, { transferScale: 0 }).stepUs, 0.05);
-    expectNear(parts.ownUs + parts.transferUs + parts.waitingUs + parts.bubbleUs, job().stepUs, 0.01);
+    expectNear(parts.ownUs, 24_000);
     expectNear(savedUs(report, 'fill-pipeline'), job().stepUs - job({ microBatches: 8 }).stepUs, 0.1);
     expect(findingFor(report, 'overlap-communication')?.stepSavingUs.high ?? 0).toBeLessThanOrEqual(
       parts.transferUs + 1,

@@ -189,6 +189,24 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('.title', /node0 \+ node1\s+.*2 ranks/);
   });
 
+  test('a job shows who waited for whom, and opens any rank, from its files or from a written page', async () => {
+    warpsight('analyze', 'examples/ranks', '--html', join(scratch, 'job.html'));
+    for (const isWritten of [false, true]) {
+      await open('', isWritten ? join(scratch, 'job.html') : undefined);
+      if (!isWritten) await drop('examples/ranks');
+      const lanes = page.locator('.ranks-timeline canvas');
+      // Rank 0's lane is the first, and it waits in the last fifth of each of the two steps.
+      await lanes.hover({ position: { x: 64 + 0.9 * ((await lanes.boundingBox()).width - 64), y: 40 } });
+      await shows('.tip', /Rank 0: allreduce\s+Waits 2\.\d+ ms for rank 2/);
+      await click('Open rank 2');
+      await shows('.title p', /rank 2 ·/);
+      await shows(section('Timeline'), /in view/);
+      await page.getByLabel('Rank', { exact: true }).selectOption('');
+      await shows('.title p', /4 ranks/);
+      if (!isWritten) await page.context().close();
+    }
+  });
+
   test('settings made during work all apply or are all taken back, and the card holds for both sides', async () => {
     await open();
     await drop(unnamedCard);

@@ -82,10 +82,11 @@ class JobAdvisor {
     };
   }
 
-  private slowestAfter(change: JobChange): number {
-    const { model, ranks } = this.facts;
+  /** The cap that a rank met by itself, else the rank that has most of the critical path after the change. */
+  private whatCaps(change: JobChange, own: Finding | null, model = this.facts.model): string {
     const { usByPlace } = model.replay.criticalPath(model.scenario(change, 1));
-    return ranks[maxBy(usByPlace.keys(), (place) => usByPlace[place]!)!]!.rank;
+    const { rank } = this.facts.ranks[maxBy(usByPlace.keys(), (place) => usByPlace[place]!)!]!;
+    return own?.cappedBy ?? `rank ${rank}, which gains less and is then the slowest`;
   }
 
   ranksOwn({ rank: wordedBy, finding }: Worded): Candidate {
@@ -112,8 +113,8 @@ class JobAdvisor {
       leastStepUs: this.leastStepUs([finding.fix], false),
     };
     const savings = this.pricing.savings(offer);
-    const slowest = savings.stepSavingUs!.expected < largest(gainsUs) / 2 ? this.slowestAfter(offer.change) : null;
-    const cappedBy = slowest === null ? finding.cappedBy : `rank ${slowest}, which gains less and is then the slowest`;
+    const cappedBy =
+      savings.stepSavingUs!.expected < largest(gainsUs) / 2 ? this.whatCaps(offer.change, null) : finding.cappedBy;
     return { finding: { ...described, ...savings, cappedBy }, offer };
   }
 
@@ -138,8 +139,14 @@ class JobAdvisor {
       const mostUs = range && source.savedUs({ transferUs: source.withoutTransfers }, hostScale);
       return mappedRange(range, (us, end) => (end === 'high' ? Math.max(range!.expected, Math.min(us, mostUs!)) : us));
     };
+    const { meetings } = source;
+    const freedUs =
+      mean(ranks.map((_, place) => sumBy(meetings.callsOf(place), (call) => hiddenUs(call, place)))) /
+      meetings.window.count;
     const held = {
       ...priced,
+      gpuSavingUs: { low: (1 - OVERLAP_SPREAD) * freedUs, expected: freedUs, high: (1 + OVERLAP_SPREAD) * freedUs },
+      cappedBy: rankingUs(priced) < freedUs / 2 ? this.whatCaps(offer.change, finding, source) : null,
       stepSavingUs: withinTransfers(priced.stepSavingUs, 1),
       unprofiledStepSavingUs: withinTransfers(priced.unprofiledStepSavingUs, source.hostScales.expected),
       likelyUnprofiledSavingUs: withinTransfers(priced.likelyUnprofiledSavingUs, source.hostScales.expected),
@@ -159,7 +166,7 @@ class JobAdvisor {
       const spread = hasMoreWork ? SPREADS.sharedWork : SPREADS.straggler;
       return [this.priced(stragglerWords(straggler, lateness, sharesWork), { change, spread, leastStepUs })];
     }
-    if (!parts || pipeline || parts.waitingUs < LATE_SHARE * parts.stepUs) return [];
+    if (!parts || this.facts.ranks.some(({ sends }) => sends) || parts.waitingUs < LATE_SHARE * parts.stepUs) return [];
     return [this.priced(unevenWords(parts), { change: { couples: () => false }, spread: SPREADS.uneven, leastStepUs })];
   }
 
@@ -206,7 +213,7 @@ export function jobFindings(worded: readonly Worded[], facts: JobFacts): Pick<Re
     const ownUs = largest(facts.ranks.map(({ savings }) => savings.get(finding.fix)?.stepSavingUs?.expected ?? 0));
     // A rank also lists a change for the GPU time or the memory that it frees.
     const hasOtherGain =
-      offer.change.variants !== undefined && (finding.gpuSavingUs!.expected >= leastUs || ownUs < leastUs);
+      finding.gpuSavingUs!.expected >= leastUs || (offer.change.variants !== undefined && ownUs < leastUs);
     return (
       rankingUs(finding) >= 0 && finding.stepSavingUs!.expected >= 0 && (rankingUs(finding) >= leastUs || hasOtherGain)
     );

@@ -5,6 +5,7 @@
 // shift at which the ranks' calls end in the same rhythm.
 import { getOrCreate, groupBy } from '../core/collections.ts';
 import { median, smallest } from '../core/numbers.ts';
+import { groupKey } from '../diagnose/attribution/communication.ts';
 import { isPointToPoint, needsAllRanks } from '../recognize/collectives.ts';
 import type { Call, RankModel } from './rank-model.ts';
 
@@ -103,13 +104,13 @@ export function matchCalls(models: readonly RankModel[], window: Window, worldSi
           true,
           Number(!sends),
         );
-      if (call.legs.length === 0 && (!isPointToPoint(name) || models.length === 2))
-        join(
-          [processGroup, firstRank, groupSize, isPointToPoint(name) ? 'pair' : name],
-          needsAllRanks(name) ? 'all' : 'rooted',
-          firstRank !== null || (groupSize !== null && groupSize === worldSize),
-          place,
-        );
+      if (call.legs.length > 0) continue;
+      // Sends whose peers are not recorded may be an exchange among all, as an all-to-all is. Their times must show it.
+      if (isPointToPoint(name)) join([processGroup, 'exchange'], 'all', false, place);
+      else {
+        const isKnown = firstRank !== null || (groupSize !== null && groupSize === worldSize);
+        join([groupKey(model.labelOf(call)), name], needsAllRanks(name) ? 'all' : 'rooted', isKnown, place);
+      }
     }
   return [...channels.values()].flatMap(({ lists, ...channel }) => {
     const sides = [...lists].sort(([a], [b]) => a - b).map(([, list]) => list);

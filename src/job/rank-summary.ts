@@ -1,5 +1,6 @@
 // The little that is kept of each rank's report, so that a thousand ranks fit in memory.
 import { addTo, rankedKeys } from '../core/collections.ts';
+import { isPointToPoint } from '../recognize/collectives.ts';
 import type { Report, Savings } from '../result/report.ts';
 import { RankModel } from './rank-model.ts';
 
@@ -41,7 +42,7 @@ export function summarizeRank(report: Report, rank: number): RankSummary {
     floors,
     device,
     hasCollectives: collectives.length > 0,
-    sends: collectives.some(({ name }) => /^(send|recv|coalesced)/.test(name)),
+    sends: collectives.some(({ name }) => isPointToPoint(name)),
     model: report.skeleton && new RankModel(rank, report.skeleton),
     savings: new Map(findings.map((finding) => [finding.fix, savingsOf(finding)])),
     combined: combined ?? (only ? savingsOf(only) : null),

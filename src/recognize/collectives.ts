@@ -40,10 +40,8 @@ export function collectiveOfRange(range: string): CollectiveRange | null {
   return name ? { name, recordsWholeInput: !/gather|coalesced/.test(name), peer: peer ? Number(peer) : null } : null;
 }
 
-type PartRules = readonly (readonly [PartInJob, RegExp])[];
-
 // A device mesh describes its groups as `mesh_tp`, and Megatron as `TENSOR_MODEL_PARALLEL_GROUP`.
-const DESCRIPTIONS: PartRules = [
+const DESCRIPTIONS: readonly (readonly [PartInJob, RegExp])[] = [
   ['data', /data|replicate|(^|[^a-z])(e?dp|ddp|e?[fh]sdp)([^a-z]|$)/i],
   ['tensor', /tensor|(^|[^a-z])e?tp([^a-z]|$)/i],
   ['pipeline', /pipe|(^|[^a-z])pp([^a-z]|$)/i],
@@ -51,16 +49,22 @@ const DESCRIPTIONS: PartRules = [
   ['context', /context|(^|[^a-z])cp([^a-z]|$)/i],
 ];
 
-const CALLERS: PartRules = [
-  ['data', /^FSDP::|^FullyShardedDataParallel\.|^DistributedDataParallel\.|AccumulateGrad$|^Optimizer\.step#/],
-  ['expert', /deep_?ep|(^|[^a-z])moe([^a-z]|$)|MoE|[Ee]xpert/],
-  ['tensor', /^(Nested)?Redistribute|(Model|Sequence)ParallelRegion|^symm_mem::fused_|cross_device_reduce|custom_ar::/],
+/** A range that may hold a whole model speaks only for the collectives that its owner makes. */
+const CALLERS: readonly (readonly [PartInJob, caller: RegExp, collective: RegExp])[] = [
+  ['data', /^FSDP::|^FullyShardedDataParallel\._(pre|post)_|AccumulateGrad$/, /./],
+  ['data', /^DistributedDataParallel\.forward/, /broadcast/i],
+  ['data', /^Optimizer\.step#/, /gather|scatter|broadcast/i],
+  ['expert', /deep_?ep|(^|[^a-z])moe([^a-z]|$)|MoE|[Ee]xpert/, /all_?to_?all|dispatch|combine/i],
+  [
+    'tensor',
+    /^(Nested)?Redistribute|(Model|Sequence)ParallelRegion|^symm_mem::fused_|cross_device_reduce|custom_ar::/,
+    /./,
+  ],
 ];
 
-const partBy = (rules: PartRules, name: string): PartInJob | null =>
-  rules.find(([, pattern]) => pattern.test(name))?.[0] ?? null;
-
-export const partOfDescription = (description: string): PartInJob | null => partBy(DESCRIPTIONS, description);
+export const partOfDescription = (description: string): PartInJob | null =>
+  DESCRIPTIONS.find(([, pattern]) => pattern.test(description))?.[0] ?? null;
 
 /** From the name of a collective's kernel, or of an op or a range around it. */
-export const partOfCaller = (name: string): PartInJob | null => partBy(CALLERS, name);
+export const partOfCaller = (caller: string, collective: string): PartInJob | null =>
+  CALLERS.find(([, callers, collectives]) => callers.test(caller) && collectives.test(collective))?.[0] ?? null;

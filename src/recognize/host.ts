@@ -50,6 +50,7 @@ const PYTORCH = {
   runsOnLocalPart: /^PythonSubclass$/,
   /** A server's rank without requests runs this, since the others need it in their collectives. */
   runsDummyBatch: /: (execute_dummy_batch|_dummy_run)$|^execute_dummy_batch$/,
+  weightGradients: /(^|: )_?(backward_(dw|weight)|(delayed_|drain_embedding_)wgrad)\w*$/,
   linearLayer: /^aten::linear$/,
   movesTensor: /^aten::(to|_to_copy|copy_|pin_memory)$/,
   addsAtomically:

@@ -42,24 +42,16 @@ export function ranksToShow({ ranks }: Job, showAll: boolean): Rank[] {
   return [...sorted.slice(0, RANKS_SHOWN - 3), sorted[Math.max(RANKS_SHOWN - 3, sorted.length >> 1)]!, sorted.at(-1)!];
 }
 
-export const partsOfJob = ({
-  ownUs,
-  transferUs,
-  waitingUs,
-  bubbleUs,
-}: NonNullable<Job['parts']>): [string, number][] => [
-  ['own work', ownUs],
-  ['transfers', transferUs],
-  ['waiting', waitingUs],
-  ...(bubbleUs > 0 ? [['bubble', bubbleUs] as [string, number]] : []),
-];
-
 function partsSentence(
   parts: NonNullable<Job['parts']>,
   { unprofiledUs, likelyUnprofiledUs }: Report['steps'],
 ): string {
-  const words = ["the ranks' own work", 'transfers', 'waiting for a slower rank', "the pipeline's bubble"];
-  const shares = partsOfJob(parts).map(([, us], place) => `${percent(us / parts.stepUs)} ${words[place]}`);
+  const shares = Object.entries({
+    "the ranks' own work": parts.ownUs,
+    transfers: parts.transferUs,
+    'waiting for a slower rank': parts.waitingUs,
+    ...(parts.bubbleUs > 0 && { "the pipeline's bubble": parts.bubbleUs }),
+  }).map(([words, us]) => `${percent(us / parts.stepUs)} ${words}`);
   return `${(unprofiledUs ?? likelyUnprofiledUs) === null ? 'A' : 'Without the profiler, a'} step is ${listed(shares)}.`;
 }
 
@@ -69,7 +61,8 @@ function pathSentence({ ranks, transferUs, crossingsPerStep }: NonNullable<Job['
     .slice(0, RANKS_ON_PATH)
     .filter(({ onPathUs }, place) => place === 0 || onPathUs >= LATE_SHARE * stepUs);
   const shares = named.map(({ rank, onPathUs }) => `rank ${rank} (${percent(onPathUs / stepUs)})`);
-  const others = ranks.length > named.length ? [counted(ranks.length - named.length, 'other')] : [];
+  const othersUs = sumBy(ranks.slice(named.length), ({ onPathUs }) => onPathUs);
+  const others = othersUs >= LATE_SHARE * stepUs ? [counted(ranks.length - named.length, 'other')] : [];
   const crossings =
     crossingsPerStep >= 1.5 ? `, and changes ranks ${counted(Math.round(crossingsPerStep), 'time')} a step` : '';
   return `The job's critical path runs through ${listed([...shares, ...others])}${crossings}.`;
@@ -84,7 +77,7 @@ export function jobSentences(
   const notableUs = LATE_SHARE * meanUs!;
   const leastUs = smallest(ranks.map(({ communicationUs }) => communicationUs));
   const early = ranks.filter(({ lateUs }) => -lateUs >= notableUs);
-  const isUnsteady = waitUs - (straggler?.lateUs ?? 0) >= notableUs;
+  const isUnsteady = waitUs - (straggler?.lateUs ?? 0) >= notableUs && (parts?.waitingUs ?? Infinity) >= notableUs;
   const verdicts = [
     straggler &&
       `The straggler is rank ${straggler.ranks[0]}: ${straggler.reason}.${straggler.ranks.length > 1 ? ` Also late: ${ranksText(straggler.ranks.slice(1))}.` : ''}`,

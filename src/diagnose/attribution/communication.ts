@@ -35,9 +35,13 @@ export interface CommunicationCall {
   readonly sequence: number | null;
 }
 
+/** The same on all ranks of a process group. Where groups have no names, their first two ranks tell them apart. */
+export const groupKey = ({ processGroup, groupSize, firstRank, groupRanks }: CollectiveLabel): string =>
+  JSON.stringify([processGroup, groupSize, firstRank, groupRanks?.[1]]);
+
 /** Calls with the same key share a row. */
-export const collectiveKey = ({ name, bytes, groupSize, processGroup, firstRank, part }: CollectiveLabel): string =>
-  JSON.stringify([name, bytes, groupSize, processGroup, firstRank, part]);
+export const collectiveKey = (label: CollectiveLabel): string =>
+  `${groupKey(label)} ${label.bytes} ${label.part} ${label.name}`;
 
 const NO_GROUP = { groupSize: null, processGroup: null, firstRank: null, groupRanks: null, part: null };
 
@@ -153,8 +157,9 @@ function gpuCall(trace: Trace, rows: readonly GpuRow[], batch: readonly Recorded
   if (!trace.isKernel(row)) label.bytes ??= sum(rows.map((each) => gpuEvents.bytes[each]!)) || null;
   if (!isPointToPoint(label.name))
     label.part ??=
-      [trace.gpuName(row).slice(0, 200), ...around.map((op) => trace.hostName(op))].map(partOfCaller).find(Boolean) ??
-      null;
+      [trace.gpuName(row).slice(0, 200), ...around.map((op) => trace.hostName(op))]
+        .map((caller) => partOfCaller(caller, label.name))
+        .find(Boolean) ?? null;
   return {
     label,
     rows,

@@ -25,7 +25,7 @@ export class Phases {
   readonly nodes: NestedSpans<HostSpan>;
   /** Each optimiser step, from the end of the backward pass before it. */
   readonly updates: NestedSpans<HostSpan>;
-  /** Products between the backward pass and the update. Pipelines put off the weights' gradients until then. */
+  /** Pipelines put off the weights' gradients. They show by name, or as products between the backward pass and the update. */
   private readonly lateGradients: NestedSpans<HostSpan>;
   /** Threads that do nothing but backward passes. Between nodes they still work for one, as DDP's copies do. */
   private readonly autogradThreads: Set<number>;
@@ -56,7 +56,7 @@ export class Phases {
     // begins where the backward pass ends, or the last differentiable op after that.
     const sortedUs = Float64Array.from(busyUntilUs).sort();
     const { all } = this.nodes;
-    const late: HostSpan[] = [];
+    const late = trace.hostRowsTagged('weightGradients').map((row) => hostSpan(trace, row));
     const productEndsUs = bareProductEndsUs(trace);
     this.updates = new NestedSpans(
       optimizerSteps.map((step, index) => {
@@ -86,8 +86,8 @@ export class Phases {
   }
 
   at(thread: number, timeUs: number): Phase {
-    if (this.updates.innermostAt(thread, timeUs)) return 'optimizer';
     if (this.lateGradients.innermostAt(thread, timeUs)) return 'backward';
+    if (this.updates.innermostAt(thread, timeUs)) return 'optimizer';
     return this.autogradThreads.has(thread) || this.nodes.innermostAt(thread, timeUs) ? 'backward' : 'forward';
   }
 

@@ -48,6 +48,7 @@ class SkeletonBuilder {
   /** When each piece of work ends, for as long as something may still follow it. */
   private readonly ends = new Map<GpuWork, Moment>();
   private readonly usesLeft = new Map<GpuWork, number>();
+  private readonly withOwnNode = new Set<GpuWork>();
   private readonly arrivals = new Map<GpuWork, Moment>();
   private readonly streamEnds = new Map<number, Moment>();
   /** The host is at this moment plus each clock's time. */
@@ -137,7 +138,11 @@ class SkeletonBuilder {
   private endOf(earlier: GpuWork): Moment {
     let end = this.ends.get(earlier) ?? this.backlog;
     const step = earlier.step - this.source.firstStep;
-    if (this.ends.has(earlier) && step < this.step) end = this.graph.at(this.graph.addNode(end, step));
+    if (this.ends.has(earlier) && step < this.step && !this.withOwnNode.has(earlier)) {
+      end = this.graph.at(this.graph.addNode(end, step));
+      this.ends.set(earlier, end);
+      this.withOwnNode.add(earlier);
+    }
     const usesLeft = this.usesLeft.get(earlier)! - 1;
     this.usesLeft.set(earlier, usesLeft);
     if (usesLeft === 0) this.ends.delete(earlier);
@@ -177,7 +182,9 @@ class SkeletonBuilder {
     for (const { clock } of runs) clock.skipTo(call.endUs);
     const isUnblocked = (run: number): boolean => runs[run]!.change.unblocked.has(call);
     const tailIn = (run: number): number => tailUs * runs[run]!.hostScale;
-    const awaited = [...awaits!.map((item) => this.endOf(item)), ...(awaitsBacklog ? [this.backlog] : [])];
+    // A full queue holds up each launch for one kernel of the step before, which would make a thousand nodes.
+    const items = call.launched[0]?.kind === 'kernel' ? awaits!.filter(({ step }) => step >= call.step) : awaits!;
+    const awaited = [...items.map((item) => this.endOf(item)), ...(awaitsBacklog ? [this.backlog] : [])];
     this.host = this.graph.latest(
       [
         after(this.host, (run) => (isUnblocked(run) ? CALIBRATION.enqueueUs.value : Math.max(0, tailIn(run)))),

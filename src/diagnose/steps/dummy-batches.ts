@@ -47,7 +47,7 @@ export function withoutDummyBatches(trace: Trace, marks: readonly Mark[], widene
     if (!holdsPass(gap)) return mark;
     return {
       ...mark,
-      hostEndUs: Math.min(marks[index]!.hostEndUs + usualGapUs, gap.launchesUs[usualLaunches]! - TICK_US),
+      hostEndUs: Math.min(marks[index]!.hostEndUs + usualGapUs, gap.launchesUs[usualLaunches]!) - TICK_US,
     };
   });
 }

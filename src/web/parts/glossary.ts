@@ -24,6 +24,9 @@ const TIMES = {
 const RANKS = {
   'late by': "Its mean time outside exposed communication, less the middle rank's. The others wait that long for it.",
   size: "The larger of one call's input and output.",
+  waits: 'How long it stands still for other ranks in a step, as recorded, and the rank that it waits for most.',
+  group:
+    'What the process group splits among its ranks, and which group it is. Groups that are alike and as fast share a row.',
   ranks: 'How many ranks take part in a call.',
   transfer: 'One call with the least waiting for other ranks.',
   'gb/s': 'Its size over its transfer time.',

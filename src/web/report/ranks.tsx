@@ -9,7 +9,10 @@ import {
   transferLegend,
 } from '../../report/job-text.ts';
 import type { Job, Report } from '../../result/report.ts';
-import { Section, Sentences, Table, widthOf } from '../parts/blocks.tsx';
+import { Section, Sentences, Table } from '../parts/blocks.tsx';
+import { Select } from '../parts/controls.tsx';
+import { openRank, type Side } from '../state/session.ts';
+import { RanksTimeline } from './ranks-timeline.tsx';
 
 function useShowAll(count: number): [boolean, (shown: number) => VNode | false] {
   const [showsAll, setShowsAll] = useState(false);
@@ -23,22 +26,39 @@ function useShowAll(count: number): [boolean, (shown: number) => VNode | false] 
 }
 
 export function Ranks({ job, report }: { job: Job; report: Report }): VNode {
-  const { steps } = report;
   const [showsAll, button] = useShowAll(job.ranks.length);
   const shown = ranksToShow(job, showsAll);
   return (
     <Section title="Ranks" aside={button(shown.length)}>
+      {job.timeline && <RanksTimeline timeline={job.timeline} late={job.straggler?.ranks ?? []} />}
       <Sentences items={jobSentences(job, report)} />
       <Table
         rows={shown}
         columns={RANK_COLUMNS}
-        last={({ lateUs }) => (
-          <span class="track lateness">
-            <i class="idle" style={{ width: widthOf(lateUs / steps.meanUs!) }} />
-          </span>
+        last={({ rank }) => (
+          <button type="button" aria-label={`Open rank ${rank}`} onClick={() => openRank(rank)}>
+            Open
+          </button>
         )}
       />
     </Section>
+  );
+}
+
+/** Between the whole job and each of its ranks. */
+export function RankChoice({ side }: { side: Side }): VNode | null {
+  const [job, { inputs, report }] = [side.job?.analysis ?? side, side];
+  const ranks = job.report.job?.ranks;
+  if (!ranks) return null;
+  // A written page knows its ranks by their numbers in the job, which a trace need not record.
+  const shown = inputs ? inputs.options.rank : job.ranks?.find(([, alone]) => alone.report === report)?.[0];
+  return (
+    <Select
+      label="Rank"
+      value={String(shown ?? '')}
+      options={[['', `All ${ranks.length} ranks`], ...ranks.map(({ rank }) => [String(rank), `Rank ${rank}`] as const)]}
+      onChange={(chosen) => openRank(chosen === '' ? null : Number(chosen))}
+    />
   );
 }
 

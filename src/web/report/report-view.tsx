@@ -8,12 +8,14 @@ import { type Download, SaveButtons } from '../parts/save.tsx';
 import { selection } from '../state/selection.ts';
 import { currentInputs, type Side } from '../state/session.ts';
 import { KernelPanel } from './kernel-panel.tsx';
+import { RankChoice } from './ranks.tsx';
 import { FileTools, ShapesNote } from './report-files.tsx';
 import { SectionLinks } from './section-links.tsx';
 import { SECTIONS } from './sections.tsx';
 
 /** The search, order and zoom last as long as the same stretch of the same run is shown. */
-const placeKey = ({ id, report, tracks }: Side): string => [id, report.device.index, tracks?.durationUs].join();
+const placeKey = ({ id, report, tracks }: Side): string =>
+  [id, report.rank, report.device.index, tracks?.durationUs].join();
 
 function downloadsOf({ report, label, predictions }: Side): Download[] {
   const markdown = (): string =>
@@ -61,6 +63,7 @@ function Heading({ side }: { side: Side }): VNode {
           <p>{printable(headline(side.report))}</p>
         </div>
         <div class="tools">
+          <RankChoice side={side} />
           <FileTools {...{ side, inputs }} />
         </div>
       </header>

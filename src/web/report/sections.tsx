@@ -18,7 +18,7 @@ import { SourceLines } from './source-lines.tsx';
 import { StepBreakdown } from './step.tsx';
 import { Timeline } from './timeline.tsx';
 
-const NO_EVENTS = <p class="note">A saved or merged report holds no events. For a timeline, open one trace.</p>;
+const NO_EVENTS = <p class="note">This report holds no events. For a timeline, open one trace or one rank.</p>;
 
 export const SECTIONS: readonly (readonly [link: string, draw: (side: Side) => ComponentChild])[] = [
   // Predictions that were written into the page are what it was made for.
@@ -41,5 +41,9 @@ export const SECTIONS: readonly (readonly [link: string, draw: (side: Side) => C
   ['Collectives', ({ report }) => report.collectives.length > 0 && <Collectives report={report} />],
   ['Kernels', ({ report }) => report.kernels.length > 0 && <KernelTable report={report} />],
   ['Roofline', (side) => side.report.steps.meanUs !== null && <Roofline side={side} />],
-  ['', ({ report, tracks }) => !tracks && report.hasTimeline && report.kernels.length > 0 && NO_EVENTS],
+  [
+    '',
+    ({ report, tracks }) =>
+      !tracks && !report.job?.timeline && report.hasTimeline && report.kernels.length > 0 && NO_EVENTS,
+  ],
 ];

@@ -24,6 +24,8 @@ export interface OpenRun {
   readonly optimization?: Optimization;
   /** Null until it has been made from these inputs. */
   readonly analysis: Analysis | null;
+  /** For a rank that was opened from a job: that job, to go back to. */
+  readonly job?: OpenRun;
 }
 
 export type Side = Analysis & Omit<OpenRun, 'analysis'>;
@@ -57,6 +59,7 @@ const finished = (run: OpenRun, { analysis, isSaved, dated, optimization, ...gro
   dated,
   optimization: optimization ?? run.optimization,
   analysis,
+  job: run.job,
 });
 const newRun = (inputs: RunInputs | null, analysis: Analysis | null = null): OpenRun => ({
   id: ++runsMade,
@@ -163,13 +166,29 @@ const edited = (run: OpenRun, changes: Partial<RunInputs>): OpenRun => ({
 export const compareWithShapesSource = (): Promise<void> => compareWith(currentInputs.value!.shapesFrom);
 
 export const canPredictFrom = ({ isSaved, tracks, report }: Side): boolean =>
-  !isSaved && tracks !== null && report.device.gpu !== null;
+  !isSaved && (tracks !== null || report.job !== null) && report.device.gpu !== null;
 
 export const editCurrent = (changes: Partial<RunInputs>): Promise<void> =>
   want(wanted.value.map((run) => (run.id === shownId.value ? edited(run, changes) : run)));
 
 export const setOptions = (options: RunInputs['options']): Promise<void> =>
   editCurrent({ options: { ...currentInputs.value!.options, ...options } });
+
+/** Shows one rank of the job alone, or with null the whole job again. */
+export async function openRank(rank: number | null): Promise<void> {
+  const own = wanted.value.find(({ id }) => id === shownId.value);
+  if (!own) return;
+  const job = own.job ?? own;
+  const written = job.analysis?.ranks?.find(([each]) => each === rank)?.[1];
+  if (rank !== null && !job.inputs && !written) {
+    problem.value = `This page does not hold rank ${rank}. Open the job's files here, or run analyze with --rank ${rank}.`;
+    return;
+  }
+  const alone = (): OpenRun =>
+    written ? { ...job, analysis: written } : edited(job, { options: { ...job.inputs!.options, rank: rank! } });
+  await want(wanted.value.map((run) => (run === own ? (rank === null ? job : { ...alone(), job }) : run)));
+  scrollTo(0, 0);
+}
 
 export const setSharedOptions = (options: SharedOptions): Promise<void> =>
   want(

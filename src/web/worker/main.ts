@@ -52,7 +52,7 @@ async function resultOf(run: RunInputs): Promise<RunResult> {
     files,
     leftOut: [...leftOut, ...shapeSources.leftOut],
     shapesFrom: shapeSources.files,
-    options: kind.isSaved ? {} : run.options,
+    options: kind.isSaved ? { rank: run.options.rank } : run.options,
   });
   return { files, leftOut, shapesFrom: run.shapesFrom, analysis, ...kind };
 }

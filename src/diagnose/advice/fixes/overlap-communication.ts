@@ -4,7 +4,7 @@ import { groupBy, maxBy } from '../../../core/collections.ts';
 import { duration, percent } from '../../../core/format.ts';
 import { median, smallest, sum, sumBy } from '../../../core/numbers.ts';
 import { NONE } from '../../../profile/table.ts';
-import { type CollectiveKind, collectiveKindOf } from '../../../recognize/collectives.ts';
+import { type CollectiveKind, collectiveKindOf, isPointToPoint } from '../../../recognize/collectives.ts';
 import type { CollectiveLabel, Report } from '../../../result/report.ts';
 import { Change } from '../../replay/change.ts';
 import { Stretches } from '../../replay/stretches.ts';
@@ -24,9 +24,7 @@ const SLOWEST_LINK = { latencyUs: 200, bytesPerUs: 100 };
 function exposedTimes(touched: readonly GpuWork[], compute: readonly GpuWork[], labelOf: Facts['labelOf']): number[] {
   const computing = new Stretches(compute);
   const sends = groupBy(
-    touched.filter(
-      (item) => labelOf(item)?.part === 'pipeline' || /^(send|recv|coalesced)/.test(labelOf(item)?.name ?? ''),
-    ),
+    touched.filter((item) => isPointToPoint(labelOf(item)?.name ?? '')),
     (item) => labelOf(item)!.bytes,
   );
   const mostUs = new Map<GpuWork, number>();
