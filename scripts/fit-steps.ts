@@ -13,7 +13,6 @@ import { accuracyOf, missOf, type Outcome, outcomesOf, readModels } from '../tes
  * would let a model that is left out leak in.
  */
 const PRIORS = {
-  profilerSlowdownOps: 1.4,
   compiledPace: 1.3,
   compiledEntryLaunches: 2,
   castHostLaunches: 1,

@@ -1,12 +1,14 @@
 // Kernels with a planted fault, each with a mended twin that was timed on an H100.
+
 import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import fc from 'fast-check';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { Readings } from '../src/diagnose/counters/readings.ts';
 import { judge } from '../src/diagnose/counters/verdict.ts';
-import { analyzeFile, diffReports } from '../src/index.ts';
+import { analyzeFile, diffReports, findGpu, modelLaunch } from '../src/index.ts';
 import { hasSamples, records, SAMPLES, saved, warpsight } from './support/environment.ts';
-import { findingFor, TraceBuilder } from './support/trace-builder.ts';
+import { bf16, findingFor, TraceBuilder } from './support/trace-builder.ts';
 
 const folder = `${SAMPLES}/measured/counters`;
 const named = (report, name) => report.kernels.find((kernel) => kernel.name.split('(')[0] === name);
@@ -130,4 +132,37 @@ test('strided stores are no fault where they are a sliver of the traffic', () =>
   const verdictOn = (changes) => judge(new Readings({ ...counters, ...changes }, 44.7, null, true));
   expect(verdictOn({})).toMatchObject({ bottleneck: 'memory-bandwidth', fault: null });
   expect(verdictOn({ globalSectors: 4e6, idealGlobalSectors: 2e6 }).bottleneck).toBe('uncoalesced');
+});
+
+describe('a saving from counters', () => {
+  const launch = modelLaunch(findGpu('h100'), { grid: [8], block: [128], registersPerThread: 32, sharedBytes: 0 });
+  const verdictOn = (counters) => judge(new Readings({ stallCycles: {}, ...counters }, 1000, launch, false));
+
+  test.each([[{}], [{ smShare: 0.02 }], [{ dramShare: 0.02 }]])('is unknown with only %o', (counters) =>
+    expect(verdictOn(counters)).toMatchObject({ savingShare: null, bottleneck: 'unknown' }),
+  );
+
+  test('leaves every unit the time that it is busy for', () => {
+    const share = fc.double({ min: 0, max: 1, noNaN: true });
+    const memory = fc.constantFrom('dramShare', 'l2Share', 'memoryShare', 'memoryAccessShare', 'memoryRequestShare');
+    fc.assert(
+      fc.property(
+        share,
+        memory,
+        share,
+        (smShare, level, busy) =>
+          (verdictOn({ smShare, [level]: busy }).savingShare ?? 0) <= 1 - Math.max(smShare, busy),
+      ),
+      { seed: 24 },
+    );
+  });
+});
+
+test("someone's own product is compared with cuBLAS", async () => {
+  const { kernels, warnings } = await new TraceBuilder()
+    .step((t) => t.run('mine::multiply', [bf16(4096, 4096), bf16(4096, 4096)], 'my_gemm_kernel', 1000))
+    .report();
+  // cuBLAS reaches 650 to 800 TFLOP/s on this cube.
+  expect(kernels[0].cublas.us).toSatisfy((us) => us > 170 && us < 212);
+  expect(warnings.find(({ code }) => code === 'own-products').message).toMatch(/my_gemm_kernel takes [45]\.\d+ times/);
 });

@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import fc from 'fast-check';
 import Papa from 'papaparse';
 import { describe, expect, test } from 'vitest';
 import { analyzeFile, diffReports } from '../src/index.ts';
@@ -16,7 +17,8 @@ test.each([
   ['a slowdown under the gate', stepsOf(1025), 'gpu', 'slower', 'passed'],
   ['no change', stepsOf(1000), 'step', 'unchanged', 'passed'],
   ['a gain', stepsOf(700), 'step', 'faster', 'passed'],
-  ['too few steps', stepsOf(1000, [1000, 1000]), 'step', 'inconclusive', 'inconclusive'],
+  ['two steps that wait for the host', stepsOf(1000, [1000, 1000]), 'step', 'slower', 'failed'],
+  ['one that waits a little', stepsOf(1000, [50]), 'step', 'slower', 'inconclusive'],
   ['one step whose kernels alone outlast the old step', stepsOf(2000, [0]), 'step', 'slower', 'failed'],
   ['the same amid scatter', stepsOf(1200, [0, 9000, 20]), 'step', 'slower', 'failed'],
   ['scattered steps', stepsOf(1000, [0, 900, 20]), 'step', 'inconclusive', 'inconclusive'],
@@ -25,6 +27,53 @@ test.each([
   expect(diffReports(await stepsOf(1000).report(), await after.report(), { metric, failOver: 0.05 })).toMatchObject({
     verdict,
     gate: { outcome },
+  });
+});
+
+describe('the gate', () => {
+  const MIRRORED = { faster: 'slower', slower: 'faster', unchanged: 'unchanged', inconclusive: 'inconclusive' };
+  const side = fc.tuple(fc.integer({ min: 700, max: 1400 }), fc.array(fc.nat(1500), { minLength: 1, maxLength: 4 }));
+
+  test('gives the same verdict either way round, and passes two equal runs', () =>
+    fc.assert(
+      fc.asyncProperty(side, side, fc.constantFrom('step', 'gpu'), async (first, second, metric) => {
+        const [a, b] = [await stepsOf(...first).report(), await stepsOf(...second).report()];
+        expect(diffReports(b, a, { metric }).verdict).toBe(MIRRORED[diffReports(a, b, { metric }).verdict]);
+        expect(diffReports(a, a, { metric, failOver: 0.01 }).gate.outcome).toBe('passed');
+      }),
+      { seed: 24, numRuns: 60 },
+    ));
+
+  const oneStep = (name, kernelUs, pauseUs) => saved(name, stepsOf(kernelUs, [pauseUs]).text());
+
+  test('stops a build where it cannot tell and its estimate is over the limit', () => {
+    const [before, after] = [oneStep('a', 100, 1000), oneStep('b', 129, 1000)];
+    expect(warpsight('diff', before, after, '--fail-over', '1%')).toMatchObject({
+      status: 1,
+      stdout: expect.stringMatching(/inconclusive[\s\S]*Record more steps/),
+    });
+    expect(warpsight('diff', after, before, '--fail-over', '1%').status).toBe(0);
+  });
+
+  test('judges given step times', () => {
+    const trace = oneStep('c', 100, 1000);
+    const { step, gate } = warpsight(
+      'diff',
+      trace,
+      trace,
+      '--step-time',
+      '500us:0.6ms',
+      '--fail-over',
+      '5%',
+      '--json',
+    ).json();
+    expect([step.beforeUs, step.afterUs, gate.outcome]).toEqual([500, 600, 'failed']);
+  });
+
+  test('takes the shapes of a graph from an eager run', () => {
+    const graph = 'examples/decode-graph.json.gz';
+    const { ops } = warpsight('diff', graph, graph, '--shapes-from', 'examples/decode-eager.json.gz', '--json').json();
+    expect(ops[0].op).toMatch(/^aten::/);
   });
 });
 

@@ -1,7 +1,9 @@
 // What must hold for any trace, tried on generated ones.
+
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { bf16, ELEMENTWISE, fp32, TraceBuilder } from '../../test/support/trace-builder.ts';
+import { expectSoundSavings } from '../../test/support/sound-savings.ts';
+import { bf16, ELEMENTWISE, findingFor, fp32, TraceBuilder } from '../../test/support/trace-builder.ts';
 import { withoutImpossibleFigures } from '../result/last-guard.ts';
 
 const RUNS = { seed: 20261226, numRuns: 30 };
@@ -36,21 +38,39 @@ const answersOf = ({ steps, floors, findings }) =>
       .flatMap((each) => [each.fix, each.gpuSavingUs?.expected, each.stepSavingUs?.expected]),
   ].map((answer) => (typeof answer === 'number' ? Number(answer.toFixed(2)) + 0 : answer));
 
-test('no saving exceeds the step, no floor the time and no share 1, without the last guard having to step in', () =>
+test('no saving exceeds its bound, no floor the time and no share 1, without the last guard having to step in', () =>
   fc.assert(
     fc.asyncProperty(fc.array(stepOfActs, { minLength: 1, maxLength: 5 }), fc.boolean(), async (acts, sync) => {
-      const { steps, floors, findings, combined, kernels, warnings } = await traceOf(acts, sync).report();
-      expect(warnings.map(({ code }) => code)).not.toContain('impossible-figure');
-      for (const { stepSavingUs: range } of [...findings, ...(combined ? [combined] : [])])
-        if (range)
-          expect([range.low <= range.expected, range.expected <= range.high, range.high <= steps.meanUs]).toEqual([
-            true,
-            true,
-            true,
-          ]);
+      const report = await traceOf(acts, sync).report();
+      const { steps, floors, kernels } = report;
+      expectSoundSavings(report);
       for (const { floorUs, totalUs } of kernels) expect(floorUs ?? 0).toBeLessThanOrEqual(totalUs);
       for (const share of [floors.coverage, floors.shareOfTime, steps.modelFlopsUtilization])
         expect(share ?? 0).toBeLessThanOrEqual(1);
+    }),
+    RUNS,
+  ));
+
+test('a loop without marks has the same bounds, and a cold first turn changes no saving', () =>
+  fc.assert(
+    fc.asyncProperty(stepOfActs, fc.integer({ min: 100_000, max: 900_000 }), async (acts, coldUs) => {
+      const reportOf = (firstUs) => {
+        const t = new TraceBuilder();
+        for (const turn of [0, 1, 2, 3, 4]) {
+          t.op('aten::embedding', null, () => t.kernel('gather_kernel', 5));
+          if (turn === 0 && firstUs > 0) t.span('overhead', 'Lazy Function Loading', () => t.pause(firstUs));
+          for (const [name, us] of acts) ACTS[name](t, us);
+          t.run('aten::argmax', null, 'reduce_kernel', 5).sync();
+        }
+        return t.report();
+      };
+      const [warm, cold] = [await reportOf(0), await reportOf(coldUs)];
+      expectSoundSavings(cold);
+      expect([warm.steps.count, cold.steps.count]).toEqual([5, 4]);
+      for (const { fix, stepSavingUs } of cold.findings)
+        expect(Math.abs(stepSavingUs.expected - (findingFor(warm, fix)?.stepSavingUs.expected ?? 0))).toBeLessThan(
+          0.03 * warm.steps.meanUs,
+        );
     }),
     RUNS,
   ));

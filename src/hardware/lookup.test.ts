@@ -167,3 +167,9 @@ test('a described card is checked field by field', () => {
   expect(() => describeGpu({ ...card, memoryGbPerSecond: 6e11 })).toThrow(/memoryGbPerSecond/);
   expect(() => describeGpu({ ...card, computeCapability: '6.1' })).toThrow(/6.1 is not one of/);
 });
+
+test("the RTX 2080 Ti has its whitepaper's peaks", () =>
+  expect(findGpu('NVIDIA GeForce RTX 2080 Ti').peakTflops).toMatchObject({
+    fp32: expect.closeTo(13.4, 0),
+    fp16: expect.closeTo(53.8, 1),
+  }));

@@ -50,7 +50,7 @@ export const CALIBRATION = {
   /** A call of cuDNN whose plan is ready. */
   plannedCallUs: of(70, 'us', 'traces'),
   /** The host's time with the profiler over that without. */
-  profilerSlowdownOps: of(1.51, 'ratio', 'steps'),
+  profilerSlowdownOps: of(1.4, 'ratio', 'traces'),
   /** The same with shapes recorded: the mean over four models whose host was also timed alone. */
   profilerSlowdownShapes: of(1.7, 'ratio', 'traces'),
   /** With stacks. */
@@ -130,9 +130,9 @@ export const CALIBRATION = {
   /** Without shapes: for kernels in tf32. */
   unsizedTensorCoreRatio: of(0.36, 'ratio', 'steps'),
   /** Without shapes: how much of its peak a tensor kernel reaches, over what a plain one does. */
-  unsizedPeakShare: of(0.88, 'share', 'steps'),
+  unsizedPeakShare: of(0.9, 'share', 'steps'),
   /** Without shapes: the part of a product's time that no faster arithmetic shortens. */
-  unsizedFixedUs: of(5.95, 'us', 'steps'),
+  unsizedFixedUs: of(5.94, 'us', 'steps'),
 
   // Channels-last
   /** Of cuDNN's grouped convolutions, over NCHW. */
@@ -140,7 +140,7 @@ export const CALIBRATION = {
   /** A copy between layouts touches a sector for each element. */
   transposeCyclesPerElement: of(1.5, 'cycles', 'kernels'),
   /** Without shapes: what is left of a batch norm's time. */
-  unsizedNormShare: of(0.54, 'share', 'steps'),
+  unsizedNormShare: of(0.52, 'share', 'steps'),
   /** The helpers of a norm or a depthwise convolution. */
   smallKernelsUs: of(6, 'us', 'kernels'),
   /** A batch norm's time over that of streaming its least traffic. */

@@ -44,6 +44,8 @@ function communicationLimits(
 export function stepLimit({ steps, hasTimeline, job }: Report): StepLimit | null {
   const { mean, unprofiledUs, likelyUnprofiledUs, stalledUs, idleUsByHostActivity } = steps;
   if (!hasTimeline || !mean?.durationUs) return null;
+  if (steps.startUp?.isAll)
+    return { name: 'Not known', sentence: `The profile has no steady step. Its kernels: ${kernelMix(steps)}.` };
   // The profiler lengthens the idle time and little else, so the step is judged without it.
   const parts = job?.parts;
   // In a job, the time in collectives is mostly waiting, which the profiler lengthens too.

@@ -50,7 +50,7 @@ export function indirectWaits(trace: Trace, launching: ReadonlySet<number | unde
   const runs = [...aside.map((row) => [row]), ...[...pollRuns].filter((run) => run.length >= FEWEST_POLLS)];
   return runs.flatMap((run): Wait[] => {
     const [row, endUs] = [run[0]!, trace.hostEndUs(run.at(-1)!)];
-    const before = lastAtOrBefore(busyUs, endUs);
+    const before = lastAtOrBefore(busyUs, endUs - CLOCK_SLACK_US);
     // Until its own last call, the launching thread was still at work.
     const fromUs = Math.max(startUs[row]!, (busyUs[before] ?? -Infinity) + CLOCK_SLACK_US);
     const slackUs = Math.max(HANDOVER.us, HANDOVER.share * (endUs - fromUs));

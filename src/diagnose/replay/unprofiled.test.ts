@@ -4,7 +4,7 @@ import { savingText } from '../../report/findings-text.ts';
 
 const SGEMM = 'sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize128x128x8_stage3_ffma';
 
-/** 200 products of 100 us. The profiled host takes 150 us for each, so about 93 without the profiler. */
+/** 200 products of 100 us. The profiled host takes 150 us for each, so about 88 without the profiler. */
 function nearlyHostBound(header = {}) {
   const products = (trace) => {
     for (let index = 0; index < 200; index++)
@@ -18,7 +18,7 @@ const shareOf = (report, fix) => findingFor(report, fix).unprofiledStepSavingUs.
 test('a host that the GPU hides caps the saving of a faster kernel', async () => {
   const report = await nearlyHostBound().report({ stepTimeUs: STEP_US });
   expect(findingFor(report, 'enable-tf32').gpuSavingUs.expected).toBeGreaterThan(0.6 * STEP_US);
-  expect(shareOf(report, 'enable-tf32')).toBeCloseTo(1 - 93 / 101, 1);
+  expect(shareOf(report, 'enable-tf32')).toBeCloseTo(1 - 88 / 101, 1);
 });
 
 test('the change that lifts the cap is advised with it', async () => {

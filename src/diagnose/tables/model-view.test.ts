@@ -53,6 +53,20 @@ class Model extends TraceBuilder {
 const rowsOf = ({ modules }) =>
   modules.map(({ depth, name, instances, forwardUs, backwardUs }) => [depth, name, instances, forwardUs, backwardUs]);
 
+test('an optimiser inside the backward pass keeps its state, and no set of gradients', async () => {
+  const weight = fp32(1024, 1024);
+  const model = new Model();
+  model.totalBytes = 36 * MIB;
+  model.step(() => {
+    model.forward(1, 100, [fp32(8, 1024), weight], () => model.memory(1, 1)).backward(1, 200);
+    for (const _ of [1, 2, 3])
+      model.stores(weight, () => model.optimizer(() => model.run('aten::addcdiv_', [weight], 'adam', 30)));
+    model.memory(1, -1);
+  });
+  const parts = Object.fromEntries((await model.report()).memory.atPeak.map(({ name, bytes }) => [name, bytes / MIB]));
+  expect([parts.weights, parts.gradients, parts['optimizer state']]).toEqual([12, undefined, 24]);
+});
+
 describe('phases', () => {
   const passes = (model) => model.forward(1, 100).backward(1, 200);
   const update = (model) => model.run('aten::_fused_adamw_', null, 'adam', 30);

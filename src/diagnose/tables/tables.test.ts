@@ -55,3 +55,13 @@ test('a copy that is recorded as a kernel is a copy', async () => {
   ).steps;
   expect([mean.copyUs, mean.computeUs]).toEqual([700, 300]);
 });
+
+test('an RTX 5090 multiplies MXFP8 at 838 TFLOP/s, twice its rate for plain fp8', async () => {
+  const card = { id: 0, name: 'NVIDIA GeForce RTX 5090', computeMajor: 12, computeMinor: 0, numSms: 170 };
+  const matrix = (type, ...dims) => ({ type, dims, value: '' });
+  const [operand, scales] = [matrix('c10::Float8_e4m3fn', 4096, 4096), matrix('c10::Float8_e8m0fnu', 4096, 128)];
+  const { kernels } = await new TraceBuilder({ deviceProperties: [card] })
+    .step((t) => t.run('aten::_scaled_mm', [operand, operand, scales, scales], 'cutlass3x_sm120_gemm', 215))
+    .report();
+  expect(kernels[0].floorUs).toBeCloseTo((2 * 4096 ** 3) / 838e6, 0);
+});

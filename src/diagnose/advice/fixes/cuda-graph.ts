@@ -115,10 +115,12 @@ interface Facts extends Found {
 const idleUsIn = (runs: readonly HostCall[][], replayed: Replayed): number =>
   sumBy(runs, (run) => run[0]!.weight * idleWithinUs(run, replayed));
 
-const hostSpanOfRun = (run: readonly HostCall[]): Span => ({
-  startUs: Math.min(run[0]!.startUs, run[0]!.launched[0]!.op?.hostSpan.startUs ?? Infinity),
-  endUs: run.at(-1)!.endUs,
-});
+/** From the start of its first op, unless that op does other work before it launches. */
+function hostSpanOfRun(run: readonly HostCall[]): Span {
+  const { startUs, launched } = run[0]!;
+  const leadUs = Math.max(0, startUs - (launched[0]!.op?.hostSpan.startUs ?? startUs));
+  return { startUs: startUs - (leadUs < LONGEST_DISPATCH_US ? leadUs : 0), endUs: run.at(-1)!.endUs };
+}
 
 function graphed({ runs, touched }: Facts): Change {
   const change = new Change();

@@ -127,3 +127,9 @@ test('kernels find their ops in any event order, and by op id where the launch i
   const { gpuEvents, hostEvents, strings } = await readText(trace.text());
   expect([...gpuEvents.op].map((op) => strings[hostEvents.name[op]])).toEqual(['outer', 'outer', 'inner']);
 });
+
+test.each([2 ** 20, 2 ** 26])('an event beyond the limit is refused, in chunks of %i bytes', (chunkBytes) =>
+  expect(readText(new TraceBuilder().kernel('x'.repeat(33 * 2 ** 20), 5).text(), chunkBytes)).rejects.toThrow(
+    'within 32 MiB',
+  ),
+);

@@ -28,7 +28,7 @@ const RANGE = /^ProfilerStep|^Optimizer\.|^nccl:|^## |^Torch-Compiled|^(Distribu
 const LIKE_A_KERNEL = /^void |[<(]|kernel|gemm|^(triton|nvjet|sm\d+|cudnn|Cijk)_/i;
 const TRANSFER = /^Mem(cpy|set)\b/;
 /** The table rounds each time to three decimals. */
-const ROUNDING = 1.02;
+const ROUNDING = 1.005;
 const WHOLE_SHARE = 0.9;
 
 function microseconds(cell = ''): number {
