@@ -123,15 +123,14 @@ describe('what the host does in every step', () => {
   });
 
   test.each([
-    ['inference with gradients', true, false, true],
-    ['frozen weights', false, false, false],
-    ['training', true, true, false],
-  ])('no-grad: %s', async (_, countsUp, trains, isAdvised) => {
+    ['inference with gradients', 'aten::linear', true, false, true],
+    ['frozen weights', 'aten::linear', false, false, false],
+    ["autocast's casts under no_grad", 'aten::_to_copy', true, false, false],
+    ['training', 'aten::linear', true, true, false],
+  ])('no-grad: %s', async (_, op, countsUp, trains, isAdvised) => {
     let number = 0;
     const report = await loop((t) => {
-      times(6, () =>
-        t.op('aten::linear', null, () => t.kernel('work', 100), { 'Sequence number': countsUp ? ++number : 1 }),
-      );
+      times(6, () => t.op(op, null, () => t.kernel('work', 100), { 'Sequence number': countsUp ? ++number : 1 }));
       if (trains) t.op('MmBackward0', null, () => t.kernel('work', 100), { 'Sequence number': number });
     });
     expect(findingFor(report, 'no-grad')?.action).toEqual(isAdvised ? { kind: 'no-grad' } : undefined);

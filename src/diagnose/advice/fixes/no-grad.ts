@@ -24,7 +24,8 @@ function nodesOf(ops: readonly OpRun[], { trace }: FixContext): Map<number, OpRu
   const nodes = new Map<number, OpRun>();
   for (const op of ops) {
     const numbered = trace.ancestry(op.row).find((row) => trace.profile.hostEvents.sequence[row] !== NONE);
-    if (numbered !== undefined) nodes.set(trace.sequenceKeyOf(numbered), op);
+    // Autocast keeps its copies of the weights differentiable even with gradients off.
+    if (numbered !== undefined && !trace.hasTag(numbered, 'movesTensor')) nodes.set(trace.sequenceKeyOf(numbered), op);
   }
   return nodes;
 }
