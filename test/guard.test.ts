@@ -198,7 +198,11 @@ os.execv(sys.argv[1], sys.argv[1:])`;
 
   it('keeps compiled code, but nothing else that is written to ~/.cache', async () => {
     const { home, record } = project();
-    await record('an overlay', [], 'sh', '-c', 'cd ~/.cache && touch model.pt torch_extensions/built');
+    const script = `
+import os
+os.environ["TORCH_EXTENSIONS_DIR"] = "elsewhere"
+os.system("touch ~/.cache/model.pt $TORCH_EXTENSIONS_DIR/built")`;
+    await record('an overlay', [], ...python(script));
     expect(['model.pt', 'torch_extensions/built'].map((name) => existsSync(join(home, '.cache', name)))).toEqual([
       false,
       true,

@@ -36,8 +36,8 @@ const ownStore = () =>
     MASTER_PORT: String(Number(process.env.MASTER_PORT) + 1),
   };
 
-/** What the probe sets again in each Python, since a wrapper may have changed it. */
-export const variablesToRestore = ({ caches, network }: Guard): Record<string, string> => ({
+/** What the probe holds these variables to, whatever a wrapper or the script sets them to. */
+export const heldVariables = ({ caches, network }: Guard): Record<string, string> => ({
   ...caches.places,
   ...(network === 'isolated' && { NCCL_SOCKET_IFNAME: 'lo', GLOO_SOCKET_IFNAME: 'lo', TP_SOCKET_IFNAME: 'lo' }),
 });

@@ -16,17 +16,25 @@ from .imports import after_import
 
 
 def install(settings: dict[str, Any]) -> None:
-    def restore_variables(_module: object = None) -> None:
-        """A wrapper or the script may name a cache or a network card that the run cannot use."""
-        os.environ.update({name: value for name, value in settings["variables"].items() if name in os.environ})
-
     keep_bytecode(settings["bytecode"], settings["shadow"])
-    restore_variables()
-    for module in ("torch", "torch._inductor", "torch.utils.cpp_extension", "triton"):
-        after_import(module, restore_variables)
+    hold_variables(settings["variables"])
     after_import("multiprocessing.connection", use_unseen_addresses)
     after_import("numpy", map_large_files_privately)
     after_import("torch.utils.file_baton", lock_builds_without_a_file)
+
+
+def hold_variables(held: dict[str, str]) -> None:
+    """A wrapper or the script may name a cache that the run would lose, or a network card that it does not have."""
+    plain = os._Environ.__setitem__
+    folders = tuple(f"{value}/" for value in held.values())
+
+    def set_variable(environment: Any, name: Any, value: Any) -> None:
+        # PyTorch itself puts Triton's cache inside its own.
+        is_held = name in held and not str(value).startswith(folders)
+        plain(environment, name, held[name] if is_held else value)
+
+    os._Environ.__setitem__ = set_variable
+    os.environ.update({name: os.environ[name] for name in held if name in os.environ})
 
 
 def keep_bytecode(folder: str, shadow: str) -> None:

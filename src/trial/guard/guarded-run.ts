@@ -4,7 +4,7 @@ import { hostname, networkInterfaces } from 'node:os';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
 import { launchedNodes } from '../cluster/job-shape.ts';
-import { scriptEnvironment, shadowedFolders, variablesToRestore } from '../environment.ts';
+import { heldVariables, scriptEnvironment, shadowedFolders } from '../environment.ts';
 import { clearAfter, GUARD_FOLDER } from '../processes.ts';
 import type { Guard } from './guard.ts';
 import { removeFolder } from './scratch.ts';
@@ -91,7 +91,7 @@ export async function startGuarded(
   const [folder, startedS] = [shared?.folder ?? join(own, GUARD_FOLDER), shared?.startedS ?? Date.now() / 1e3];
   const [door, bytecode] = [join(dirname(folder), 'open'), join(dirname(dirname(folder)), 'bytecode')];
   const places = { mailbox: join(exchange, 'mailbox'), traces: join(exchange, 'traces'), locks: guard.caches.locks };
-  const shim = { bytecode, shadow: join(folder, 'shadow'), variables: variablesToRestore(guard) };
+  const shim = { bytecode, shadow: join(folder, 'shadow'), variables: heldVariables(guard) };
   for (const each of [door, bytecode]) await mkdir(each, { recursive: true });
   const planPath = join(await mkdtemp(join(door, 'plan')), 'warpsight-plan.json');
   await writeFile(planPath, JSON.stringify({ ...plan, ...places, shim }));
