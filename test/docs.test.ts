@@ -14,7 +14,7 @@ const PAGES = ['README.md', ...readdirSync('docs').map((name) => `docs/${name}`)
 );
 const FENCE = /^```(\w*)\n(.*?)^```$/gms;
 /** These need a GPU, or open a browser. Only their flags are checked. */
-const NOT_RUN = /^warpsight (record|optimize|calibrate|ui|gemm (bench|check|ladder|table|tune))\b/;
+const NOT_RUN = /^warpsight (record|optimize|prove|calibrate|ui|gemm (bench|check|ladder|table|tune))\b/;
 const SAMPLES = {
   'trace.json.gz': 'vocab-50257.json.gz',
   'before.json.gz': 'vocab-50257.json.gz',

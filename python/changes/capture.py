@@ -83,6 +83,12 @@ def fixed_copy(tensor: torch.Tensor) -> torch.Tensor:
     return copy.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
 
 
+def fixed_copies(arguments: Any) -> Any:
+    """A tensor that is passed twice stays one, for the same reason."""
+    copies = {id(tensor): fixed_copy(tensor) for tensor in internals.tensors_in(arguments)}
+    return internals.map_tensors(lambda tensor: copies[id(tensor)], arguments)
+
+
 @contextlib.contextmanager
 def capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream) -> Iterator[None]:
     """A wait for the GPU raises an error before it can spoil the capture."""
@@ -158,19 +164,22 @@ class Replayer(Generic[Graph]):
     def entries_to_ignore(self, state: State) -> set[tuple[int, object]]:
         return set()
 
+    def drop_graphs(self) -> None:
+        self.watches.clear()
+        self.pools.clear()
+        self.site.graph_bytes, self.site.replayed_shapes = 0, set()
+
     def refuse(self, reason: str) -> None:
         self.change.step_aside(reason)
         self.is_refused = True
-        self.watches.clear()
+        self.drop_graphs()
 
     def forget(self, reason: str) -> None:
         """Starts again, unless that happens too often to pay."""
         if any(watch.graphs for watch in self.watches.values()):
             self.unpaid_captures = self.unpaid_captures + 1 if self.replays < REPLAYS_THAT_PAY else 0
             self.replays = 0
-        self.watches.clear()
-        self.pools.clear()
-        self.site.graph_bytes = 0
+        self.drop_graphs()
         if self.unpaid_captures >= MOST_UNPAID_CAPTURES:
             self.refuse(reason)
 
@@ -193,7 +202,8 @@ class Replayer(Generic[Graph]):
             return self.first_call(key, others, args, kwargs)
         if not watch.is_traced:
             return self.traced_call(watch, args, kwargs)
-        shapes = tuple((x.shape, x.stride(), x.dtype, x.device, x.requires_grad) for x in tensors)
+        ids = list(map(id, tensors))
+        shapes = tuple((x.shape, x.stride(), x.dtype, x.device, x.requires_grad, ids.index(id(x))) for x in tensors)
         if watch.state is None:
             return self.watched_call(watch, shapes, args, kwargs)
         if not watch.graphs:
@@ -206,6 +216,11 @@ class Replayer(Generic[Graph]):
             return self.call(*args, **kwargs)
         return self.steady_call(watch, watch.state, shapes, args, kwargs)
 
+    def rehearse(self, args: Any, kwargs: Any) -> Any:
+        """A true call, on the path that a capture would take, so that nothing is left to compile or set up in it."""
+        with internals.as_if_capturing():
+            return self.call(*args, **kwargs)
+
     def first_call(self, key: Hashable, others: list[object], args: Any, kwargs: Any) -> Any:
         """Libraries set themselves up in it, so it shows nothing of the later calls."""
         unused = [each for each, watch in self.watches.items() if not watch.graphs]
@@ -213,14 +228,14 @@ class Replayer(Generic[Graph]):
             self.change.step_aside("its arguments other than tensors change from call to call")
             del self.watches[unused[0]]
         self.watches[key] = Watch([self.site.plain, *self.site.models, *others])
-        return self.call(*args, **kwargs)
+        return self.rehearse(args, kwargs)
 
     def traced_call(self, watch: Watch[Graph], args: Any, kwargs: Any) -> Any:
         """Compiled code does not show what it reads, so this call runs without the compiler."""
         draws, generators, before = IdleDraws(), host_generators(), torch.get_rng_state()
         compilers = [each for each in installed if each.uses_dynamo]
         with switched_off(compilers), internals.uncompiled(), draws, watch.trace.recording():
-            result = self.call(*args, **kwargs)
+            result = self.rehearse(args, kwargs)
         watch.is_traced, watch.idle_draws = True, len(draws.drawn)
         after = torch.get_rng_state()
         with torch.random.fork_rng([]):
@@ -241,7 +256,7 @@ class Replayer(Generic[Graph]):
             watch.ignored |= ignored
             state = State(watch.trace, watch.roots, watch.ignored)
         arguments = arguments_now(args, kwargs)
-        result = self.call(*args, **kwargs)
+        result = self.rehearse(args, kwargs)
         if state.unreadable:
             self.refuse(f"it uses {state.unreadable}")
         elif arguments_now(args, kwargs) != arguments:
@@ -278,11 +293,12 @@ class Replayer(Generic[Graph]):
                 return self.call(*args, **kwargs)
             if shapes not in watch.seen or not self.is_ready():
                 watch.seen.add(shapes)
-                return self.before_capture(self.call(*args, **kwargs))
+                return self.before_capture(self.rehearse(args, kwargs))
             graph = self.try_capture(watch, state, args, kwargs)
             if graph is None:
                 return self.call(*args, **kwargs)
             watch.graphs[shapes, situation] = graph
+            self.site.replayed_shapes.add(tuple(x.shape for x in internals.tensors_in((args, kwargs))))
         else:
             draw_idly(watch.idle_draws)
         self.replays += 1
@@ -295,6 +311,7 @@ class Replayer(Generic[Graph]):
         try:
             if not self.pools:
                 require_room(device)
+            torch.cuda.empty_cache()  # Within a capture the allocator cannot give back what it has cached.
             before_bytes = reserved_bytes(device)
             graph = self.capture(watch, state, args, kwargs)
             self.site.graph_bytes += max(0, reserved_bytes(device) - before_bytes)
@@ -329,4 +346,3 @@ def require_room(device: torch.device) -> None:
     step_bytes = torch.cuda.max_memory_allocated(device) - held_bytes
     if step_bytes > MOST_MEMORY_SHARE * (torch.cuda.mem_get_info(device)[1] - held_bytes):
         raise Unfit("a graph would keep too much of the card's memory")
-    torch.cuda.empty_cache()

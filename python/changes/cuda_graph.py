@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from . import internals, results
-from .capture import Replayer, Unfit, Watch, fixed_copy
+from .capture import Replayer, Unfit, Watch, fixed_copies
 from .change import Call, Change
 from .recompute import EarlierCall, gradients_of, taken_from
 from .sites import Site
@@ -33,7 +33,7 @@ class Passes:
 
     def __init__(self, owner: PassReplayer, state: State, slot: int, args: Any, kwargs: Any) -> None:
         self.owner, self.slot = weakref.proxy(owner), slot
-        args, kwargs = internals.map_tensors(fixed_copy, (args, kwargs))
+        args, kwargs = fixed_copies((args, kwargs))
         self.inputs = internals.tensors_in((args, kwargs))
         self.in_loss = sorted(owner.outputs_in_loss) if torch.is_grad_enabled() else []
         self.buffers = [buffer for module in state.modules for buffer in module.buffers(recurse=False)]

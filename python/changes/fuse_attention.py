@@ -15,7 +15,7 @@ from torch.nn import functional
 from .attention_pattern import Attention, attention_at, read_after_writing
 from .change import Call, installed
 from .compiler import Assumption, Compiler, Rewrite, whole
-from .fx_nodes import is_in_place, op_of, placeholders, writing_before
+from .fx_nodes import argument, is_in_place, op_of, placeholders, writing_before
 from .internals import example_of, version_of
 from .sites import Site
 
@@ -41,6 +41,13 @@ class FuseAttention(Rewrite):
                 is_causal = proof is not None and proof(inputs)
                 assumptions += [proof] if proof and is_causal else []
                 replace(found, example_of(softmax), is_causal)
+                self.uses += 1
+        for node in [node for node in graph.graph.nodes if op_of(node) == "scaled_dot_product_attention"]:
+            # No fused kernel takes a mask whose last dimension has gaps, as a permuted table of positions does.
+            mask = argument(node, 3, "attn_mask")
+            if mask is not None and example_of(mask).stride(-1) > 1:
+                with writing_before(node) as tensor:
+                    node.replace_input_with(mask, tensor(mask).contiguous().node)
                 self.uses += 1
         return assumptions
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from . import internals, results
-from .capture import Replayer, Unfit, Watch, fixed_copy
+from .capture import Replayer, Unfit, Watch, fixed_copies
 from .change import Call, Change, Comparison
 from .recompute import generator_of
 from .sites import Site
@@ -55,7 +55,7 @@ class Step:
     """One kind of step, captured."""
 
     def __init__(self, owner: StepReplayer, state: State, args: Any, kwargs: Any) -> None:
-        self.args, self.kwargs = internals.map_tensors(fixed_copy, (args, kwargs))
+        self.args, self.kwargs = fixed_copies((args, kwargs))
         self.inputs = internals.tensors_in((self.args, self.kwargs))
         if any(x.requires_grad for x in self.inputs):
             raise Unfit("the script wants the gradients of the step's arguments")
@@ -141,7 +141,7 @@ class StepReplayer(Replayer[Step]):
         def outcome(call: Call) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
             step.set_gradients([None if gradient is None else gradient.clone() for gradient in gradients])
             generator.set_state(draws)
-            args, kwargs = internals.map_tensors(fixed_copy, (step.args, step.kwargs))
+            args, kwargs = fixed_copies((step.args, step.kwargs))
             outputs = [output.detach() for output in internals.tensors_in(call(*args, **kwargs))]
             updates = [now.detach().float() - earlier for now, earlier in zip(step.weights, weights)]
             internals.copy_each(list(zip(tensors, before)))

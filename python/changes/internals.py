@@ -165,6 +165,18 @@ def uncompiled() -> contextlib.AbstractContextManager[Any]:
     return torch.compiler.set_stance("force_eager") if can else contextlib.nullcontext()
 
 
+@contextlib.contextmanager
+def as_if_capturing() -> Iterator[None]:
+    """Transformers builds its masks in another way during a capture, in which it cannot look at their values."""
+    namespace = getattr(sys.modules.get("transformers.utils.import_utils"), "__dict__", {})
+    plain = namespace.get("is_cuda_stream_capturing")
+    namespace.update({"is_cuda_stream_capturing": lambda: True} if plain else {})
+    try:
+        yield
+    finally:
+        namespace.update({"is_cuda_stream_capturing": plain} if plain else {})
+
+
 def update_functions() -> list[tuple[ModuleType, str]]:
     """The functions to which Adam, AdamW and SGD hand their lists of tensors."""
     return [(sys.modules[f"torch.optim.{name}"], name) for name in ("adam", "adamw", "sgd")]

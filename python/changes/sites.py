@@ -66,6 +66,7 @@ class Site:
         # An outer change may forbid a graph for one call, and must know how much memory the graphs keep.
         self.allows_replay = True
         self.graph_bytes = 0
+        self.replayed_shapes: set[tuple[torch.Size, ...]] = set()
         # Tensors whose values a change has relied on, by their ids.
         self.constants: dict[int, torch.Tensor] = {}
         self.known_hooks: set[int] = set()

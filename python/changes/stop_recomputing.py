@@ -127,7 +127,10 @@ class StopRecomputing(Change):
             if is_weighed:
                 planner.weights.append(Weight(batch))
                 self.weighing = planner.weights[-1].weighing(planner.memory)
-            self.blocks, self.left = 0, 1 if is_weighed else planner.blocks_to_keep(batch)
+            # A graph has its memory already.
+            has_graph = tuple(x.shape for x in internals.tensors_in((args, kwargs))) in site.replayed_shapes
+            self.blocks = 0
+            self.left = 1 if is_weighed else planner.blocks if has_graph else planner.blocks_to_keep(batch)
             self.uses += not is_weighed and self.left > 0
             if self.left == 0 < planner.blocks:
                 self.step_aside("a batch leaves no memory for its activations")

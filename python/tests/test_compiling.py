@@ -56,6 +56,11 @@ def biased(model, q, k, v, padding):
     return torch.bmm(((torch.bmm(q, k.mT) + model.qkv.bias[:6] * 9) * 0.5).softmax(-1).type_as(v), v)
 
 
+def strided_mask(model, q, k, v, padding):
+    table = (model.qkv.bias[:12].view(6, 1, 2) * model.qkv.bias[12:18].view(6, 1) * 99).permute(2, 0, 1)
+    return nn.functional.scaled_dot_product_attention(q, k, v, attn_mask=table[None])
+
+
 def with_maps(model, q, k, v, padding):
     maps = (q @ k.mT).softmax(-1)
     return maps @ v + maps[..., :4]
@@ -77,7 +82,7 @@ def passes(model):
 
 @pytest.mark.parametrize(
     ("attend", "is_fused", "is_causal"),
-    [(causal, 1, 1), (in_place, 1, 1), (padded, 1, 0), (biased, 1, 0), (with_maps, 0, 0), (capped, 0, 0)],
+    [(causal, 1, 1), (in_place, 1, 1), (padded, 1, 0), (biased, 1, 0), (strided_mask, 1, 0), (with_maps, 0, 0), (capped, 0, 0)],
 )
 def test_attention_is_fused_only_where_it_is_the_same(install, attend, is_fused, is_causal):
     expected = passes(Net(attend))

@@ -131,6 +131,17 @@ def test_draws_that_decide_nothing_are_no_obstacle_and_are_still_made(install):
     assert calls(model) == expected and graph.uses == 5
 
 
+def test_a_tensor_that_is_passed_twice_is_still_one_in_the_capture(install):
+    model, x = nn.Bilinear(4, 4, 1).to(DEVICE), torch.randn(2, 4, device=DEVICE)
+    model.register_forward_hook(lambda _, inputs, out: out * (2 if inputs[0] is inputs[1] else 1))
+    expected = model(x, x), model(x, x.clone())
+    graph = install(CudaGraph(), model="Bilinear")
+    for _ in range(6):
+        torch.testing.assert_close(found := (model(x, x), model(x, x.clone())), expected)
+        sum(found).sum().backward()
+    assert graph.uses > 4
+
+
 def test_a_recurrent_layer_goes_on_training(install):
     def trained():
         torch.manual_seed(0)

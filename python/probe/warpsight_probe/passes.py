@@ -38,6 +38,12 @@ def copy_of(value: Any) -> Any:
     return value if holds_model else copy.deepcopy(value)
 
 
+def copies_of(arguments: Any) -> Any:
+    """A tensor that is passed twice stays one, or compiled code would be compiled again."""
+    copies = {id(leaf): copy_of(leaf) for leaf in internals.leaves_of(arguments)}
+    return internals.map_leaves(lambda leaf: copies[id(leaf)], arguments)
+
+
 @contextlib.contextmanager
 def left_as_they_are(models: Sequence[torch.nn.Module]) -> Iterator[None]:
     """Running statistics, counters and carried states are put back."""
@@ -73,7 +79,7 @@ class NotedCall:
     """A call as the script made it: its arguments, its modes, and the gradients that its loss sent back."""
 
     def __init__(self, models: Sequence[torch.nn.Module], args: Any, kwargs: Any) -> None:
-        self.models, self.arguments = models, internals.map_leaves(copy_of, (args, kwargs))
+        self.models, self.arguments = models, copies_of((args, kwargs))
         self.has_gradients, self.is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         kinds = [kind for kind in ("cuda", "cpu") if torch.is_autocast_enabled(kind)]
         self.autocast = {kind: torch.get_autocast_dtype(kind) for kind in kinds}
@@ -99,7 +105,7 @@ class NotedCall:
         seed_everything(seed)
         with left_as_they_are(self.models), contextlib.ExitStack() as wide:
             with torch.inference_mode(self.is_inference), torch.set_grad_enabled(self.has_gradients):
-                args, kwargs = internals.map_leaves(copy_of, self.arguments)
+                args, kwargs = copies_of(self.arguments)
                 wide.enter_context(within or contextlib.nullcontext())
                 with contextlib.ExitStack() as modes:
                     for kind in ("cuda", "cpu"):

@@ -94,7 +94,8 @@ export const fuseAttention: Change = {
   title: () => 'fused attention',
   python: { module: 'fuse_attention', make: () => 'FuseAttention()' },
   byHand: () => ['F.scaled_dot_product_attention(q, k, v, …)  # in Transformers, attn_implementation="sdpa"'],
-  lead: (evidence) => actionLead(evidence, 'fuse-attention'),
+  // The finding has no action where the fused op is called already and falls back, which a mask's layout may cause.
+  lead: ({ findings }) => leadOf(findings.find(({ fix }) => fix === 'fuse-attention')),
   obstacle: compiledAlready,
   needs: ({ facts }) => (facts.isSharded ? COMPILERS : null),
 };
