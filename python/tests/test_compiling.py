@@ -82,7 +82,15 @@ def passes(model):
 
 @pytest.mark.parametrize(
     ("attend", "is_fused", "is_causal"),
-    [(causal, 1, 1), (in_place, 1, 1), (padded, 1, 0), (biased, 1, 0), (strided_mask, 1, 0), (with_maps, 0, 0), (capped, 0, 0)],
+    [
+        (causal, 1, 1),
+        (in_place, 1, 1),
+        (padded, 1, 0),
+        (biased, 1, 0),
+        (strided_mask, 1, 0),
+        (with_maps, 0, 0),
+        (capped, 0, 0),
+    ],
 )
 def test_attention_is_fused_only_where_it_is_the_same(install, attend, is_fused, is_causal):
     expected = passes(Net(attend))
