@@ -1,0 +1,76 @@
+// How the token kernel waits: a block for its stages, and the blocks for each other.
+#pragma once
+#include "layout.cuh"
+
+static_assert(STAGES_IN_FLIGHT < STAGES, "the loader watches a stage land before it fills that stage again");
+
+struct Ring {
+  int stage = 0;
+  u32 parity = 0;
+
+  INLINE void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+// One thread, which fills the stages in the order of their use. Nothing that it loads depends on this token, so it
+// runs on into later phases while the rest of the block waits. It asks for only a few stages at a time, because a long
+// queue at the memory would delay the small loads that everything waits for.
+struct Loader {
+  Ring next, landing;
+  int in_flight = 0;
+
+  INLINE void begin(u32 bytes) {
+    barrier_wait(&shared().empty[next.stage], next.parity ^ 1);
+    if (in_flight == STAGES_IN_FLIGHT) {
+      barrier_wait(&shared().full[landing.stage], landing.parity);
+      landing.advance();
+    } else {
+      ++in_flight;
+    }
+    barrier_expect_bytes(&shared().full[next.stage], bytes);
+  }
+
+  INLINE void copy(int offset, const u16* from, int halves) {
+    copy_to_shared(shared().stages[next.stage] + offset, from, 2 * halves, &shared().full[next.stage]);
+  }
+
+  INLINE void end() { next.advance(); }
+};
+
+// Each of the warps that compute. All of them take and release every stage, and pass through every phase.
+struct Consumer {
+  const Step& step;
+  Ring ring = {};
+  u32 arrivals_due = 0;
+
+  INLINE const u16* take_stage() {
+    barrier_wait(&shared().full[ring.stage], ring.parity);
+    return shared().stages[ring.stage];
+  }
+
+  INLINE void release_stage() {
+    __syncwarp();
+    if (lane() == 0) barrier_arrive(&shared().empty[ring.stage]);
+    ring.advance();
+  }
+
+  INLINE void end_phase() {
+    sync_consumers();
+    if (threadIdx.x == 0) count_with_release(step.arrivals);
+    arrivals_due += BLOCKS;
+  }
+
+  // The launch is cooperative, so every block runs. Should one never come, an error is better than a card that hangs.
+  INLINE void await_other_blocks() {
+    constexpr u32 MOST_POLLS = 1 << 26;
+    if (threadIdx.x == 0)
+      for (u32 polls = 0; load_with_acquire(step.arrivals) < arrivals_due; ++polls)
+        if (polls == MOST_POLLS) fail();
+    sync_consumers();
+  }
+
+  INLINE void end_last_phase() {
+    if (threadIdx.x == 0) count_around(step.arrivals, arrivals_due + BLOCKS - 1);
+  }
+};

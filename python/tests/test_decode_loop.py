@@ -1,0 +1,243 @@
+"""`generate` with the decode loop against `generate` without it: on the GPU if there is one, and else on a fake."""
+
+import contextlib
+import gc
+import weakref
+from types import SimpleNamespace
+from unittest import mock
+
+import decode_loop
+import pytest
+import torch
+import transformers as T
+from decode_loop import accuracy, choice, fused, giving_way, graphed, llama, loop, prompt
+from fake_card import CAN_EMULATE, fake_card
+
+HAS_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_GPU else "cpu"
+OWN_LOOP = T.GenerationMixin._sample
+SMALL = dict(vocab_size=203, hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4)
+needs_kernels = pytest.mark.skipif(
+    torch.cuda.get_device_capability()[0] != 9 if HAS_GPU else not CAN_EMULATE, reason="needs a Hopper, or g++ on x86"
+)
+
+
+@pytest.fixture
+def taken(request, monkeypatch):
+    """Installs the loop, and lists the decoder of each call that it takes."""
+    names = []
+    monkeypatch.setattr(T.GenerationMixin, "_sample", OWN_LOOP)
+    monkeypatch.setattr(loop, "listeners", [names.append])
+    monkeypatch.setattr(prompt, "GRAPH_TOKENS", (48,))
+    monkeypatch.setattr(graphed, "LEAST_CAPACITY", 16)
+    monkeypatch.setattr(fused, "LEAST_ROOM", 2)
+    giving_way.say_once.cache_clear()
+    decode_loop.install()
+    has_kernels = any(mark == needs_kernels.mark for mark in request.node.iter_markers())
+    with contextlib.nullcontext() if HAS_GPU else fake_card(has_kernels):
+        yield names
+
+
+def build(kind, dtype=torch.float32, **settings):
+    torch.manual_seed(0)
+    config = T.AutoConfig.for_model(kind, **{**SMALL, "eos_token_id": None, "pad_token_id": 0, **settings})
+    model = T.AutoModelForCausalLM.from_config(config, dtype=dtype).to(DEVICE).eval().requires_grad_(False)
+    # As it is made, a model hardly attends, has no biases, and has norms of 1.
+    for name, weight in model.named_parameters():
+        weight.normal_(float("norm" in name and "bias" not in name), 0.3 if weight.dim() == 1 else weight.shape[1] ** -0.5)
+    return model
+
+
+def padded(batch=3, length=9):
+    mask = torch.arange(length) >= torch.arange(batch)[:, None] * 4 % length
+    ids = torch.randint(1, 200, mask.shape, generator=torch.Generator().manual_seed(1)) * mask
+    return ids.to(DEVICE), mask.long().to(DEVICE)
+
+
+def own_generate(model):
+    def generate(*args, **options):
+        with mock.patch.object(T.GenerationMixin, "_sample", OWN_LOOP), prompt.without_cudnn_attention():
+            return model.generate(*args, **options)
+
+    return generate
+
+
+def same_answer(model, inputs=None, **options):
+    ids, mask = inputs or padded()
+    options = {"attention_mask": mask, "max_new_tokens": 10, "return_dict_in_generate": True, **options}
+    answers = []
+    for generate in own_generate(model), model.generate:
+        torch.manual_seed(2)
+        answer = generate(ids, **options, output_logits=True)
+        # Padding's keys are never read, so only the last ones count.
+        cache = [(each.keys.shape, each.values[:, :, -2:]) for each in answer.past_key_values.layers]
+        answers.append((answer.sequences, answer.logits, answer.scores, cache, torch.rand(1, device=DEVICE)))
+    torch.testing.assert_close(answers[1], answers[0], atol=2e-4, rtol=2e-4)
+    return answers[1][0]
+
+
+@pytest.mark.parametrize(
+    "kind, settings",
+    [
+        ("gpt_neox", {}),
+        ("gpt2", {"n_positions": 18}),
+        ("gemma2", {"num_key_value_heads": 2, "head_dim": 16, "sliding_window": 6, "attn_implementation": "eager"}),
+    ],
+)
+def test_any_model_is_replayed_through_a_growing_cache(taken, kind, settings):
+    model = build(kind, **settings)
+    same_answer(model)
+    same_answer(model, padded(3, 7))
+    assert taken == ["graph"] * 2
+
+
+def test_stops_processors_streamers_and_draws_behave_as_before(taken):
+    model = build("llama")
+    text = same_answer(model)
+    stopped = same_answer(model, eos_token_id=text[:, 12].tolist())
+    assert stopped.shape[1] <= 13
+    same_answer(model, eos_token_id=int(text[0, 10]), pad_token_id=7, repetition_penalty=1.3, output_scores=True)
+    same_answer(model, logits_processor=[lambda ids, scores: scores.roll(int(ids.sum()), -1)])
+    same_answer(model, stopping_criteria=[lambda ids, scores: ids[:, -1] % 3 == 0])
+    same_answer(model, do_sample=True, temperature=0.7, top_p=0.8, eos_token_id=list(range(60)))
+    events = []
+    same_answer(model, streamer=SimpleNamespace(put=lambda x: events.append(x.tolist()), end=lambda: events.append(0)))
+    assert events[:12] == events[12:] and taken == ["graph"] * 7
+
+
+def test_a_conversation_goes_on_from_the_callers_cache(taken):
+    model, (ids, _) = build("mistral", num_key_value_heads=2, sliding_window=8), padded(1)
+    texts = []
+    for generate in own_generate(model), model.generate:
+        cache = T.DynamicCache(config=model.config)
+        first = generate(ids, past_key_values=cache, max_new_tokens=4)
+        texts.append((generate(torch.cat([first, ids], 1), past_key_values=cache, max_new_tokens=4), cache.get_seq_length()))
+    torch.testing.assert_close(*texts)
+    assert taken == ["graph"] * 2
+
+
+def test_later_changes_to_the_model_are_followed(taken, capsys):
+    model = build("llama")
+    texts = [same_answer(model)]
+    model.model.layers[0].mlp.up_proj.weight.neg_()
+    texts.append(same_answer(model))
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.roll(1, 0))
+    texts.append(same_answer(model))
+    model.model.layers[1].self_attn.scaling = 3.0
+    texts.append(same_answer(model))
+    assert len(taken) == 4
+
+    hook = model.model.norm.register_forward_hook(lambda module, inputs, output: -output)
+    texts += [same_answer(model), same_answer(model)][:1]
+    hook.remove()
+    with mock.patch.object(llama.llama, "rotate_half", lambda x: x):
+        texts.append(same_answer(model))
+    assert len(taken) == 4 and len({str(text.tolist()) for text in texts}) == 6
+    assert capsys.readouterr().err.count("since model.norm has a hook") == 1
+
+    same_answer(model)
+    weight = weakref.ref(model.lm_head.weight)
+    del model
+    gc.collect()
+    assert len(taken) == 5 and (weight() is None or not HAS_GPU)
+
+
+def test_adapters_are_followed(taken):
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(build("llama"), peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)).eval()
+    adapted = same_answer(model)
+    with model.disable_adapter():
+        assert not torch.equal(same_answer(model), adapted)
+    assert taken == ["graph"] * 2
+
+
+def test_dropout_and_special_outputs_are_left_to_transformers(taken):
+    same_answer(build("llama", attention_dropout=0.5).train())
+    same_answer(build("llama"), output_hidden_states=True)
+    same_answer(build("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}))
+    assert not taken
+
+
+def test_a_path_that_computes_something_else_is_not_taken(taken, capsys):
+    with mock.patch.object(graphed.TokenGraph, "take", lambda *_: None):
+        same_answer(build("llama"))
+    assert not taken and "differ from the model's own" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "kind, settings, reason",
+    [
+        ("granite", {}, "does not compute"),
+        ("olmo2", {}, "does not compute"),
+        ("llama", {"hidden_act": "gelu"}, "not SiLU"),
+    ],
+)
+def test_near_relatives_of_llama_are_told_apart(kind, settings, reason):
+    with pytest.raises(giving_way.GiveWay, match=reason):
+        llama.as_llama(build(kind, torch.bfloat16, **settings), {})
+
+
+ON_CPU_TOO = [
+    ("qwen3", torch.bfloat16, 3, 70, dict(num_key_value_heads=2, head_dim=128, hidden_size=1056, num_hidden_layers=1)),
+    ("qwen2", torch.float16, 19, 9, dict(num_key_value_heads=1, use_sliding_window=True, sliding_window=6, max_window_layers=1)),
+]
+WIDE = dict(hidden_size=2304, intermediate_size=9248, vocab_size=32003, num_attention_heads=24)
+ON_GPU = [
+    ("llama", torch.bfloat16, 1, 5000, dict(WIDE, num_key_value_heads=3, attention_bias=True, mlp_bias=True)),
+    ("llama", torch.float16, 16, 300, dict(WIDE, num_key_value_heads=24, head_dim=64)),
+    ("mistral", torch.bfloat16, 64, 200, dict(WIDE, num_key_value_heads=8, head_dim=128, sliding_window=150)),
+]
+
+
+@needs_kernels
+@pytest.mark.parametrize("kind, dtype, batch, length, settings", ON_CPU_TOO + ON_GPU * HAS_GPU)
+def test_the_kernel_is_as_close_to_fp32_as_pytorch(taken, monkeypatch, kind, dtype, batch, length, settings):
+    if not HAS_GPU:
+        monkeypatch.setattr(accuracy, "TOKENS", 4)
+        monkeypatch.setattr(choice, "choosing_kernel", lambda: None)
+    if length < 100:
+        monkeypatch.setattr(fused, "splits_for", lambda *_: 3 if batch == 3 else 1)
+    model, (ids, mask) = build(kind, dtype, **settings), padded(batch, length)
+    errors = accuracy.errors(model.generate, own_generate(model), ids, mask)
+    assert taken == ["kernel"] and 0 < errors.faster < 1.5 * errors.own < 0.05, errors
+    if HAS_GPU:
+        options = dict(attention_mask=mask, max_new_tokens=40, return_dict_in_generate=True, output_logits=True)
+        torch.testing.assert_close(*(model.generate(ids, **options).logits for _ in range(2)), atol=0, rtol=0)
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    "spread, settings",
+    [
+        (3, None),
+        (3, {}),
+        (3, {"temperature": 0.7, "top_k": 50, "top_p": 0.9}),
+        (5, {"top_p": 0.6}),
+        (3, {"top_p": 0.0}),
+        (0.1, {"top_k": 2000, "top_p": 0.7}),
+    ],
+)
+def test_the_kernel_draws_the_token_that_pytorch_draws(taken, spread, settings):
+    kinds = {"temperature": T.TemperatureLogitsWarper, "top_k": T.TopKLogitsWarper, "top_p": T.TopPLogitsWarper}
+    warpers = T.LogitsProcessorList(kinds[name](value) for name, value in (settings or {}).items())
+    batch, words = (256, 50257) if HAS_GPU else (3, 3001)
+    torch.manual_seed(0)
+    scores = spread * torch.randn(batch, words, device=DEVICE)
+    scores[0, 5:] = -torch.inf
+    # PyTorch's sort keeps equal scores in their order only on a GPU.
+    scores = scores.bfloat16().float() if HAS_GPU else scores
+    ids = torch.zeros((batch, 1), dtype=torch.long, device=DEVICE)
+    torch.manual_seed(1)
+    wanted = scores.argmax(-1) if settings is None else torch.multinomial(warpers(ids, scores).softmax(-1), 1)[:, 0]
+
+    config = T.GenerationConfig(do_sample=settings is not None)
+    config._pad_token_tensor = torch.tensor(0)
+    chooser = choice.Chooser(ids, warpers, [T.EosTokenCriteria(wanted[1:])], config)
+    assert not chooser.processors
+    torch.manual_seed(1)
+    assert chooser.choose(scores).tolist() == chooser.await_choice()[0] == wanted.tolist()
+    assert chooser.statuses[1:].eq(choice.FINISHED).all()
+    if settings == {}:
+        chooser.choose(scores * torch.nan)
+        with pytest.raises(RuntimeError, match="nan"):
+            chooser.await_choice()
