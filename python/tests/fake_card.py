@@ -49,12 +49,11 @@ def no_kernel(*_, **__):
     raise GiveWay("this card has no compiler")
 
 
-def captured(self, run):
-    self.graph = FakeGraph()
+@contextlib.contextmanager
+def capturing(graph):
     # Transformers asks whether a graph is being captured, and then does not look at the mask's values.
-    is_capturing = mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True)
-    with fake_capture(self.graph), is_capturing, capture.WithoutTheHost():
-        return run()
+    with fake_capture(graph), mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
+        yield [torch.cuda.Stream() for _ in range(capture.STREAMS)]
 
 
 @contextlib.contextmanager
@@ -69,11 +68,11 @@ def fake_card(has_kernels, sms=3):
         wait_event = record_event = record = synchronize = wait_stream
 
     card = SimpleNamespace(major=9, multi_processor_count=sms, total_memory=2**34)
-    idle = dict.fromkeys(["Stream", "stream", "Event", "device", "current_stream", "CUDAGraph"], Idle)
+    idle = dict.fromkeys(["Stream", "stream", "Event", "device", "current_stream"], Idle) | {"CUDAGraph": FakeGraph}
     with (
         mock.patch.multiple(torch.cuda, get_device_properties=lambda _: card, current_device=lambda: 0, **idle),
         mock.patch.object(cuda, "kernel", emulated_kernel if has_kernels else no_kernel),
-        mock.patch.object(capture.Graph, "captured", captured),
+        mock.patch.object(capture, "capturing", capturing),
         mock.patch.object(torch.Tensor, "is_cuda", True, create=True),
     ):
         yield

@@ -10,7 +10,7 @@ import decode_loop
 import pytest
 import torch
 import transformers as T
-from decode_loop import accuracy, choice, fused, giving_way, graphed, llama, loop, prompt
+from decode_loop import accuracy, capture, choice, fused, giving_way, graphed, llama, loop, prompt
 from fake_card import CAN_EMULATE, fake_card
 
 HAS_GPU = torch.cuda.is_available()
@@ -162,6 +162,16 @@ def test_a_path_that_computes_something_else_is_not_taken(taken, capsys):
     with mock.patch.object(graphed.TokenGraph, "take", lambda *_: None):
         same_answer(build("llama"))
     assert not taken and "differ from the model's own" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("wait", [torch.Tensor.item, torch.Tensor.cpu, lambda _: torch.cuda.synchronize()])
+def test_a_failed_capture_leaves_the_card_usable(wait):
+    x = torch.ones(1, device=DEVICE)
+    with pytest.raises(giving_way.GiveWay):
+        capture.Graph(lambda: wait(x + 1), branching=True)
+    torch.cuda.empty_cache()
+    assert capture.Graph(lambda: x + 1).replay().item() == 2 > torch.rand(1, device=DEVICE)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -42,57 +42,69 @@ class WithoutTheHost(TorchDispatchMode):
         return func(*args, **kwargs)
 
 
+def capture_nothing() -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(capture_error_mode="thread_local")
+    torch.zeros(1, device="cuda")
+    graph.capture_end()
+    return graph
+
+
 @functools.cache
-def streams_of(device: int) -> list[torch.cuda.Stream]:
-    """Made once, since cuBLAS keeps a workspace for every stream that it has seen."""
-    return [torch.cuda.Stream(device) for _ in range(STREAMS)]
+def shared_on(device: int) -> tuple[list[torch.cuda.Stream], torch.cuda.CUDAGraph]:
+    """The streams of all captures, and a graph that keeps their one pool of memory alive.
+
+    cuBLAS allocates a stream's workspace in the first capture, later graphs use it too, and PyTorch may free it at any
+    time. In a pool that only our graphs draw on, that does no harm: each one's result is read before another runs.
+    """
+    streams = [torch.cuda.Stream(device, priority=-1) for _ in range(STREAMS)]
+    with torch.cuda.stream(streams[0]):
+        return streams, capture_nothing()
+
+
+@contextlib.contextmanager
+def capturing(graph: torch.cuda.CUDAGraph) -> Iterator[list[torch.cuda.Stream]]:
+    device = torch.cuda.current_device()
+    torch.cuda.current_stream().synchronize()
+    streams, keeper = shared_on(device)
+    with torch.cuda.stream(streams[0]):
+        # Other threads, such as a loader's, may go on using the card.
+        graph.capture_begin(keeper.pool(), capture_error_mode="thread_local")
+        try:
+            yield streams
+        finally:
+            try:
+                graph.capture_end()
+            except RuntimeError:
+                # After a spoilt capture, the allocator and the random generator both believe that it goes on.
+                with contextlib.suppress(RuntimeError, AttributeError):
+                    torch._C._cuda_endAllocateToPool(device, keeper.pool())
+                capture_nothing()
+                raise
+        streams[0].synchronize()
 
 
 class Graph(Generic[Result]):
     """`run` is called twice: once as usual, so that libraries set themselves up, and once to be captured."""
 
     def __init__(self, run: Callable[[], Result], branching: bool = False) -> None:
-        streams, caller = streams_of(torch.cuda.current_device()), torch.cuda.current_stream()
         self.graph = torch.cuda.CUDAGraph()
-
-        def arranged() -> Result:
-            # Autocast's cached copies of the weights would be freed, or go stale, under the graph.
+        try:
             with contextlib.ExitStack() as stack:
+                run()
                 if torch.is_autocast_enabled():
-                    torch.clear_autocast_cache()
+                    # Its cached copies of the weights would be freed, or go stale, under the graph.
                     stack.enter_context(torch.autocast("cuda", torch.get_autocast_dtype("cuda"), cache_enabled=False))
+                    torch.clear_autocast_cache()
+                streams = stack.enter_context(capturing(self.graph))
+                stack.enter_context(WithoutTheHost())
                 if branching:
                     stack.enter_context(Branches(streams))
                 stack.enter_context(ConstantsOnCard())
-                return run()
-
-        streams[0].wait_stream(caller)
-        try:
-            with torch.cuda.stream(streams[0]):
-                arranged()
-                streams[0].synchronize()
-                self.result = self.captured(arranged)
+                self.result = run()
         except (RuntimeError, TypeError, ValueError, AttributeError) as error:
-            raise GiveWay(f"the model's pass cannot be a graph ({str(error).splitlines()[0]})") from error
-        finally:
-            caller.wait_stream(streams[0])
-
-    def captured(self, run: Callable[[], Result]) -> Result:
-        # Other threads, such as a loader's, may go on using the card.
-        self.graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            with WithoutTheHost():
-                return run()
-        finally:
-            try:
-                self.graph.capture_end()
-            except RuntimeError:
-                # A spoilt capture leaves the random generator unusable until a sound one has ended.
-                sound = torch.cuda.CUDAGraph()
-                sound.capture_begin(capture_error_mode="thread_local")
-                torch.zeros(1, device="cuda")
-                sound.capture_end()
-                raise
+            first_line = str(error).partition("\n")[0]
+            raise GiveWay(f"the model's pass cannot be a graph ({first_line})") from error
 
     def replay(self) -> Result:
         self.graph.replay()
