@@ -198,6 +198,7 @@ export const actionSchema = z
     z.object({ kind: z.literal('keep-cache') }),
     z.object({ kind: z.literal('no-cudnn-attention') }),
     z.object({ kind: z.literal('stop-recomputing') }),
+    z.object({ kind: z.literal('decode-loop') }),
   ])
   .describe('A change that a program can make from outside the script.');
 

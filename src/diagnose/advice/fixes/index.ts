@@ -2,6 +2,7 @@ import type { Fix } from '../fix.ts';
 import { channelsLast } from './channels-last.ts';
 import { chooseAttention } from './choose-attention.ts';
 import { cudaGraph } from './cuda-graph.ts';
+import { decodeLoop } from './decode-loop.ts';
 import { enableTf32 } from './enable-tf32.ts';
 import { fitWaves } from './fit-waves.ts';
 import { fuseAttention } from './fuse-attention.ts';
@@ -37,6 +38,7 @@ export const FIXES: readonly Fix[] = [
   noGrad,
   keepCache,
   useKvCache,
+  decodeLoop,
   quantizeWeights,
   overlapScheduling,
   cudaGraph,
