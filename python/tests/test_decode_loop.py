@@ -188,6 +188,7 @@ def test_near_relatives_of_llama_are_told_apart(kind, settings, reason):
 
 
 ON_CPU_TOO = [
+    ("llama", torch.bfloat16, 1, 5, dict(intermediate_size=4160, num_hidden_layers=1, mlp_bias=True)),
     ("qwen3", torch.bfloat16, 3, 70, dict(num_key_value_heads=2, head_dim=128, hidden_size=1056, num_hidden_layers=1)),
     ("qwen2", torch.float16, 19, 9, dict(num_key_value_heads=1, use_sliding_window=True, sliding_window=6, max_window_layers=1)),
 ]
@@ -206,6 +207,7 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(taken, monkeypatch, kind, dty
         monkeypatch.setattr(accuracy, "TOKENS", 4)
         monkeypatch.setattr(choice, "choosing_kernel", lambda: None)
     if length < 100:
+        monkeypatch.setattr(fused, "MOST_SPLIT_ROUNDS", 6)
         monkeypatch.setattr(fused, "splits_for", lambda *_: 3 if batch == 3 else 1)
     model, (ids, mask) = build(kind, dtype, **settings), padded(batch, length)
     errors = accuracy.errors(model.generate, own_generate(model), ids, mask)
@@ -230,7 +232,7 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(taken, monkeypatch, kind, dty
 def test_the_kernel_draws_the_token_that_pytorch_draws(taken, spread, settings):
     kinds = {"temperature": T.TemperatureLogitsWarper, "top_k": T.TopKLogitsWarper, "top_p": T.TopPLogitsWarper}
     warpers = T.LogitsProcessorList(kinds[name](value) for name, value in (settings or {}).items())
-    batch, words = (256, 50257) if HAS_GPU else (3, 3001)
+    batch, words = (256, 50257) if HAS_GPU else (3, 17001)
     torch.manual_seed(0)
     scores = spread * torch.randn(batch, words, device=DEVICE)
     scores[0, 5:] = -torch.inf

@@ -4,6 +4,8 @@ import { cString, GpuError, type NativeArgument, NativeLibrary, outHandle } from
 const SIGNATURES = {
   nvrtcGetErrorString: 'i>s',
   nvrtcVersion: 'pp',
+  nvrtcGetNumSupportedArchs: 'p',
+  nvrtcGetSupportedArchs: 'p',
   nvrtcCreateProgram: 'pssiSS',
   nvrtcDestroyProgram: 'p',
   nvrtcCompileProgram: 'hiS',
@@ -45,6 +47,19 @@ export function compilerVersion(): string {
   return `${major[0]}.${minor[0]}`;
 }
 
+function requireTarget(flags: readonly string[]): void {
+  const wanted = Number(/-arch=sm_(\d+)/.exec(flags.join(' '))?.[1]);
+  const count = new Int32Array(1);
+  nvrtc('nvrtcGetNumSupportedArchs', count);
+  const targets = new Int32Array(count[0]!);
+  nvrtc('nvrtcGetSupportedArchs', targets);
+  if (targets.includes(wanted)) return;
+  const other = wanted < Math.min(...targets) ? 'an older' : 'a newer';
+  throw new GpuError(
+    `CUDA ${compilerVersion()} cannot compile for a card of compute capability ${(wanted / 10).toFixed(1)}; point CUDA_HOME at ${other} CUDA`,
+  );
+}
+
 export interface Compilation {
   readonly fileName: string;
   readonly source: string;
@@ -53,9 +68,18 @@ export interface Compilation {
   readonly flags: readonly string[];
 }
 
+/**
+ * NVRTC swaps the handlers of these signals as it compiles, and puts them back without their flags. Node's own would
+ * then raise its signal again and again. A listener that comes and goes leaves the system's default in its place.
+ */
+function dropNodesSignalHandlers(): void {
+  const ignore = (): void => {};
+  for (const signal of ['SIGINT', 'SIGTERM'] as const) process.on(signal, ignore).off(signal, ignore);
+}
+
 export function compileCubin({ fileName, source, headers, flags }: Compilation): Buffer {
-  if (flags.includes('-arch=sm_70') && Number(compilerVersion()) >= 13)
-    throw new GpuError('CUDA 13 no longer compiles for Volta; point CUDA_HOME at CUDA 12');
+  requireTarget(flags);
+  dropNodesSignalHandlers();
   const names = Object.keys(headers);
   const program = outHandle((out) =>
     nvrtc('nvrtcCreateProgram', out, source, fileName, names.length, Object.values(headers), names),

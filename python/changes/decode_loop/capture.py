@@ -18,6 +18,8 @@ from .giving_way import GiveWay
 Result = TypeVar("Result")
 STREAMS = 4
 
+_spoilt: list[torch.cuda.CUDAGraph] = []
+
 
 class ConstantsOnCard(TorchFunctionMode):
     """`torch.tensor(0.0, device="cuda")` copies from the host, which a graph cannot do. Filling gives the same."""
@@ -76,7 +78,10 @@ def capturing(graph: torch.cuda.CUDAGraph) -> Iterator[list[torch.cuda.Stream]]:
             try:
                 graph.capture_end()
             except RuntimeError:
-                # After a spoilt capture, the allocator and the random generator both believe that it goes on.
+                # After a spoilt capture, the allocators and the random generator believe that it goes on. The host's
+                # allocator cannot be told otherwise, so the graph that it points to stays, and the pool is given up.
+                _spoilt.extend([graph, keeper])
+                shared_on.cache_clear()
                 with contextlib.suppress(RuntimeError, AttributeError):
                     torch._C._cuda_endAllocateToPool(device, keeper.pool())
                 capture_nothing()

@@ -7,6 +7,8 @@ import ctypes
 import functools
 import hashlib
 import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,57 +21,41 @@ MAX_DYNAMIC_SHARED_BYTES = 8  # The driver's number for this attribute of a kern
 
 
 @functools.cache
-def nvrtc() -> ctypes.CDLL:
+def nvrtc() -> tuple[str, str]:
+    """Its path and its version."""
     if torch.version.cuda is None:
         raise GiveWay("this PyTorch is not built for CUDA")
     name = f"libnvrtc.so.{torch.version.cuda.partition('.')[0]}"
-    for path in Path(torch.__file__).parent.parent.glob(f"nvidia/*/lib/{name}"):
-        # NVRTC opens this library by name, and its folder is on no search path.
-        for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
-            ctypes.CDLL(str(builtins))
-        return ctypes.CDLL(str(path))
+    beside_torch = Path(torch.__file__).parent.parent.glob(f"nvidia/*/lib/{name}")
     try:
-        return ctypes.CDLL(name)
+        library = ctypes.CDLL(str(next(beside_torch, name)))
+        mapped = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     except OSError as error:
         raise GiveWay(f"PyTorch's NVRTC was not found ({error})") from error
-
-
-def nvrtc_version() -> str:
     major, minor = ctypes.c_int(), ctypes.c_int()
-    nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-    return f"{major.value}.{minor.value}"
+    library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    path = next((line[line.index("/") :] for line in mapped if f"/{name}" in line), name)
+    return path, f"{major.value}.{minor.value}"
 
 
-def strings(texts: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
-    return (ctypes.c_char_p * len(texts))(*texts)
-
-
-def compiled(sources: dict[str, bytes], file_name: str, options: list[str]) -> bytes:
-    library, program = nvrtc(), ctypes.c_void_p()
-    headers = len(sources), strings(list(sources.values())), strings([name.encode() for name in sources])
-    library.nvrtcCreateProgram(ctypes.byref(program), sources[file_name], file_name.encode(), *headers)
-
-    def read(part: str) -> bytes:
-        size = ctypes.c_size_t()
-        getattr(library, f"nvrtcGet{part}Size")(program, ctypes.byref(size))
-        content = ctypes.create_string_buffer(size.value)
-        getattr(library, f"nvrtcGet{part}")(program, content)
-        return content.raw
-
+def compiled(file_name: str, options: list[str]) -> bytes:
+    path, version = nvrtc()
+    program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("compiler.py"))]
     try:
-        if library.nvrtcCompileProgram(program, len(options), strings([option.encode() for option in options])):
-            log = read("ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-            raise GiveWay(f"NVRTC {nvrtc_version()} cannot compile {file_name} with {options[0]}: {log}")
-        return read("CUBIN")
-    finally:
-        library.nvrtcDestroyProgram(ctypes.byref(program))
+        result = subprocess.run([*program, path, str(SOURCES / file_name), *options], capture_output=True)
+    except OSError as error:
+        raise GiveWay(f"no process could be started to compile {file_name} ({error})") from error
+    if result.returncode:
+        log = " ".join(result.stderr.decode(errors="replace").split())[:300]
+        raise GiveWay(f"CUDA {version} cannot compile {file_name} with {options[0]}: {log}")
+    return result.stdout
 
 
 def machine_code(file_name: str, target: str, defines: dict[str, int]) -> bytes:
     """Kept in the user's cache folder, by a digest of the sources, the options and the compiler."""
     sources = {path.name: path.read_bytes() for path in sorted(SOURCES.glob("*.cu*"))}
-    options = [f"-arch={target}", "-std=c++17", *(f"-D{name}={value}" for name, value in defines.items())]
-    digest = hashlib.sha256(repr((sources, file_name, options, nvrtc_version())).encode()).hexdigest()[:32]
+    options = [f"-arch={target}", "-std=c++17", "-default-device", *(f"-D{name}={value}" for name, value in defines.items())]
+    digest = hashlib.sha256(repr((sources, file_name, options, nvrtc()[1])).encode()).hexdigest()[:32]
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     path = Path(os.environ.get("WARPSIGHT_CACHE") or caches / "warpsight", "decode", f"{digest}.cubin")
     with contextlib.suppress(OSError):
@@ -77,7 +63,7 @@ def machine_code(file_name: str, target: str, defines: dict[str, int]) -> bytes:
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
-    code = compiled(sources, file_name, options)
+    code = compiled(file_name, options)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

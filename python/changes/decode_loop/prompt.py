@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ class Prompt:
     mask: Tensor
     # [batch]: the position of the next token, for a model that is told positions.
     next_positions: Tensor | None
+    # Whether any padding comes first, and no position is past its token's place.
+    is_left_padded: bool = False
 
     @property
     def length(self) -> int:
@@ -60,6 +62,14 @@ def past_in(cache: Any) -> list[tuple[Tensor, Tensor]]:
     if type(cache) is not DynamicCache or not all(layer.is_initialized for layer in cache.layers):
         raise GiveWay("the model does not keep keys and values for every layer")
     return [(layer.keys, layer.values) for layer in cache.layers]
+
+
+def is_left_padded(arguments: dict[str, Any]) -> bool:
+    mask, positions = arguments.get("attention_mask"), arguments.get("position_ids")
+    if mask is None or positions is None:
+        return False
+    shown, last = mask.bool(), positions[:, -1]
+    return bool((shown[:, 1:] >= shown[:, :-1]).all() & ((last >= 0) & (last < mask.shape[1])).all())
 
 
 def as_prompt(logits: Tensor, past: list[tuple[Tensor, Tensor]], length: int, arguments: dict[str, Any]) -> Prompt:
@@ -128,6 +138,11 @@ class Prompts:
         return next((width for width in widths if width > ids.shape[1]), None)
 
     def read(self, model: Any, ids: Tensor, config: Any, arguments: dict[str, Any]) -> Prompt:
+        # This waits for the card, so it comes before the pass, during which the host has other work.
+        is_usual = is_left_padded(arguments)
+        return replace(self.run_pass(model, ids, config, arguments), is_left_padded=is_usual)
+
+    def run_pass(self, model: Any, ids: Tensor, config: Any, arguments: dict[str, Any]) -> Prompt:
         width = self.width_for(ids, config, arguments)
         if width is not None:
             shape = len(ids), width

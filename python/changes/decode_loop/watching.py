@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -20,6 +21,7 @@ KNOWN_ATTENTION = {"eager", "sdpa", "flash_attention_2", "flash_attention_3"}
 LOOP_METHODS = "prepare_inputs_for_generation", "_update_model_kwargs_for_generation", "_prefill", "__call__"
 # Transformers leaves these behind, to collect hidden states when asked and to train adapters.
 IDLE_HOOKS = "output_capturing_hook", "make_inputs_require_grads"
+TABLES = {dict, OrderedDict, set}
 PLAIN = {bool, int, float, str, type(None), torch.dtype}
 
 
@@ -90,7 +92,8 @@ def snapshot(model: Any) -> list[object]:
     for module in modules:
         attributes = vars(module)
         state.append(type(module))
-        state += [value if type(value) in PLAIN else described(value) for value in attributes.values()]
+        # This runs in every call, and most attributes are plain values or empty tables of hooks.
+        state += [x if type(x) in PLAIN else () if type(x) in TABLES and not x else described(x) for x in attributes.values()]
         if isinstance(attributes.get("config"), transformers.PreTrainedConfig):
             configs[id(module.config)] = vars(module.config)
     return [*state, described(configs)]

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <functional>
 #include <map>
+#include <utility>
 #include <vector>
 
 #define __device__
@@ -22,6 +23,7 @@
 using std::max, std::min;
 struct alignas(16) uint4 { unsigned x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(8) float2 { float x, y; };
 struct { unsigned x; } inline threadIdx, blockIdx, gridDim;
 
@@ -41,13 +43,13 @@ struct Block {
 };
 
 // A thread sleeps while `*watched` is `seen`.
-struct Thread { void* stack_pointer; unsigned block, index; const unsigned* watched = nullptr; unsigned seen = 0; bool has_ended = false; };
+struct Thread { void* stack_pointer; unsigned block, index; const unsigned* watched = nullptr; unsigned seen = 0, stores_seen = ~0u; bool has_ended = false; };
 
 inline std::vector<Block> blocks;
 inline Thread* current;
 inline void* scheduler;
 inline std::function<void()> body;
-inline unsigned block_threads;
+inline unsigned block_threads, stores;
 
 // swapcontext would make a system call at every switch.
 extern "C" void switch_stack(void** from, void* to);
@@ -120,6 +122,17 @@ bool launch(void (*kernel)(Parameter), const void* parameter, unsigned count, un
 
 template <class Value> Value __shfl_sync(unsigned, Value value, int lane) { return emulator::exchange(value)(lane); }
 template <class Value> Value __shfl_xor_sync(unsigned, Value value, int mask) { return emulator::exchange(value)(threadIdx.x % 32 ^ mask); }
+
+// The kernels vote only on whether to poll again, which is no use until somebody has stored.
+inline bool __any_sync(unsigned, bool vote) {
+  const auto of = emulator::exchange(uint2{vote, emulator::stores});
+  bool any = false, has_news = false;
+  for (int lane = 0; lane < 32; ++lane) any |= of(lane).x, has_news |= of(lane).y != emulator::current->stores_seen;
+  const unsigned earliest = std::exchange(emulator::current->stores_seen, of(threadIdx.x % 32).y);
+  if (any && !has_news && earliest == emulator::stores) emulator::sleep_on(&emulator::stores);
+  return any;
+}
+
 inline void __syncwarp() { emulator::exchange(0); }
 inline void __syncthreads() { emulator::meet(emulator::block().all, emulator::block_threads); }
 
@@ -215,22 +228,23 @@ inline bool is_elected() { return threadIdx.x % 32 == 0; }
 template <int THREADS> void sync_first_threads() { emulator::meet(emulator::block().first, THREADS); }
 template <int> void lower_registers() {}
 template <int> void raise_registers() {}
-inline void count_with_release(u32* counter) { ++*counter; }
 inline void fail() { abort(); }
 
-inline u32 count_around(u32* counter, u32 last) {
-  const u32 before = *counter;
-  *counter = before >= last ? 0 : before + 1;
-  return before;
+inline void store_relaxed(u32* to, u32 word) { *to = word, ++emulator::stores; }
+inline u32 load_relaxed(const u32* from) { return *from; }
+inline uint2 load_two_relaxed(const u32* from) { return {from[0], from[1]}; }
+inline void prefetch_to_l2(const void* from, u32 bytes) { if ((reinterpret_cast<size_t>(from) | bytes) % 16) abort(); }
+inline float two_to_the(float power) { return exp2f(power); }
+
+inline void load_four_relaxed(uint4& words, const u32* from, bool is_wanted) {
+  if (is_wanted && reinterpret_cast<size_t>(from) % 16) abort();
+  if (is_wanted) words = {from[0], from[1], from[2], from[3]};
 }
 
-// Others run first, so that a loop of these ends.
-inline u32 load_with_acquire(const u32* counter) {
-  static unsigned fruitless = 0, last = 0;
-  fruitless = *counter == last ? fruitless + 1 : 0, last = *counter;
-  emulator::current->watched = nullptr;
-  if (fruitless > 1'000'000) emulator::sleep_on(counter);
-  else emulator::switch_stack(&emulator::current->stack_pointer, emulator::scheduler);
-  return *counter;
+inline u32 transposed(u32 matrix) {
+  const auto of = emulator::exchange(matrix);
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  const auto at = [&](int from_row) -> u32 { return u16(of(from_row * 4 + row / 2) >> row % 2 * 16); };
+  return at(column) | at(column + 1) << 16;
 }
 #endif

@@ -1,7 +1,8 @@
 // Attention for one new token. A task is one sequence, one head of keys with all of its queries, and one split of the
-// keys. A block takes whole tasks, and its warps take the tiles of keys in turn.
+// keys. A block takes whole tasks, and its warps take slices of the keys in turn.
 #pragma once
-#include "pipeline.cuh"
+#include "mail.cuh"
+#include "ring.cuh"
 
 // Below any score, and finite, so that a warp or a split without keys weighs 0 and not NaN.
 constexpr float NO_SCORE = -1e30f;
@@ -45,13 +46,14 @@ INLINE void load_cache(Loader& loader, const Step& step, const Layer& layer) {
 }
 
 // Norms and rotates this token's queries and key, a warp to each, and adds its key and value to the cache.
-INLINE void prepare_fresh(const Step& step, const Layer& layer, const Task& task) {
+INLINE void prepare_fresh(const Step& step, const Layer& layer, const Mail& mail, const Task& task) {
   constexpr int HALF = HEAD_SIZE / 2, TURNS = divided_up(HALF, 32);
 #pragma unroll 1
   for (int vector = warp(); vector < QUERIES + 2; vector += WARPS) {
     const bool is_query = vector < QUERIES, is_value = vector == QUERIES + 1;
     const int head = is_query ? task.head * QUERIES + vector : HEADS + is_value * KV_HEADS + task.head;
-    const float* from = step.qkv + task.token * QKV_WIDTH + head * HEAD_SIZE;
+    const u32* from = mail.qkv[task.token] + head * HEAD_SIZE;
+    const auto column_of = [](int turn, int side) { return side * HALF + min(32 * turn + lane(), HALF - 1); };
     const u16* norm = is_value ? nullptr : is_query ? layer.query_norm : layer.key_norm;
     const i64 angles = i64(shared().positions[task.token]) * HEAD_SIZE;
 
@@ -61,12 +63,21 @@ INLINE void prepare_fresh(const Step& step, const Layer& layer, const Task& task
     for (int turn = 0; turn < TURNS; ++turn)
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
-        const int column = side * HALF + min(32 * turn + lane(), HALF - 1);
-        values[turn][side] = from[column];
+        const int column = column_of(turn, side);
         cosines[turn][side] = is_value ? 1 : step.cosines[angles + column];
         sines[turn][side] = is_value ? 0 : step.sines[angles + column];
         weights[turn][side] = norm ? norm[column] : to_half(1);
       }
+    until_posted([&] {
+      u32 highest = 0;
+#pragma unroll
+      for (int i = 0; i < 2 * TURNS; ++i) {
+        const u32 word = load_relaxed(from + column_of(i / 2, i % 2));
+        values[i / 2][i % 2] = __uint_as_float(word);
+        highest = max(highest, word);
+      }
+      return highest;
+    });
 #pragma unroll
     for (int turn = 0; turn < TURNS; ++turn)
       if (32 * turn + lane() < HALF) squares += values[turn][0] * values[turn][0] + values[turn][1] * values[turn][1];
@@ -90,10 +101,13 @@ INLINE void prepare_fresh(const Step& step, const Layer& layer, const Task& task
   }
 }
 
-// One warp's softmax over the tiles that it has seen. Four lanes share a query. Scores are in powers of two.
+constexpr int SLICE_KEYS = 16;
+
+// One warp's softmax over the slices that it has seen. Keys are an mma's rows, and queries its columns: lane l holds
+// queries 2 × (l % 4) and the next. Scores are in powers of two.
 struct RunningSoftmax {
   u32 query[HEAD_SIZE / 8];
-  float sums[HEAD_SIZE / 8][4] = {}, peak = NO_SCORE, weight = 0;
+  float sums[HEAD_SIZE / 16][4] = {}, peaks[2] = {NO_SCORE, NO_SCORE}, weights[2] = {};
 
   INLINE RunningSoftmax() {
     const u16* from = shared().fresh[min(lane() / 4, QUERIES - 1)] + lane() % 4 * 2;
@@ -103,156 +117,155 @@ struct RunningSoftmax {
 
   // Rows past `count` may hold anything, so the last real one is read in their place, and given no weight.
   INLINE void add(const u16* keys, const u16* values, int count, float scale) {
-    float scores[TILE_KEYS / 8][4] = {};
+    keys += min(lane() % 16, count - 1) * KEY_PITCH + lane() / 16 * 8;
+    values += min(lane() / 16 * 8 + lane() % 8, count - 1) * KEY_PITCH + lane() / 8 % 2 * 8;
+    float chains[2][4] = {}, scores[4];
 #pragma unroll
-    for (int i = 0; i < HEAD_SIZE / 16; ++i)
-#pragma unroll
-      for (int j = 0; j < TILE_KEYS / 16; ++j) {
-        const int key = min(16 * j + lane() / 16 * 8 + lane() % 8, count - 1);
-        const uint4 m = load_matrices(keys + key * KEY_PITCH + 16 * i + lane() / 8 % 2 * 8);
-        mma(scores[2 * j], query[2 * i], 0, query[2 * i + 1], 0, m.x, m.y);
-        mma(scores[2 * j + 1], query[2 * i], 0, query[2 * i + 1], 0, m.z, m.w);
-      }
-
-    float highest = peak;
-#pragma unroll
-    for (int j = 0; j < TILE_KEYS / 8; ++j)
-#pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        scores[j][i] = 8 * j + lane() % 4 * 2 + i < count ? scores[j][i] * scale : NO_SCORE;
-        highest = fmaxf(highest, scores[j][i]);
-      }
-    highest = max_of_lanes<4>(highest);
-    const float fade = exp2f(peak - highest);
-    peak = highest;
-    weight *= fade;
-#pragma unroll
-    for (int i = 0; i < HEAD_SIZE / 8; ++i) sums[i][0] *= fade, sums[i][1] *= fade;
-
-    u32 weights[TILE_KEYS / 8];
-#pragma unroll
-    for (int j = 0; j < TILE_KEYS / 8; ++j) {
-      const float even = exp2f(scores[j][0] - peak), odd = exp2f(scores[j][1] - peak);
-      weight += even + odd;
-      weights[j] = to_halves(even, odd);
+    for (int i = 0; i < HEAD_SIZE / 16; ++i) {
+      const uint4 m = load_matrices(keys + 16 * i);
+      mma(chains[i % 2], m.x, m.y, m.z, m.w, query[2 * i], query[2 * i + 1]);
     }
 #pragma unroll
-    for (int j = 0; j < TILE_KEYS / 16; ++j)
+    for (int i = 0; i < 4; ++i)
+      scores[i] = i / 2 * 8 + lane() / 4 < count ? (chains[0][i] + chains[1][i]) * scale : NO_SCORE;
+
+    float fades[2];
 #pragma unroll
-      for (int i = 0; i < HEAD_SIZE / 16; ++i) {
-        const int key = min(16 * j + lane() % 16, count - 1);
-        const uint4 m = load_matrices_transposed(values + key * KEY_PITCH + 16 * i + lane() / 16 * 8);
-        mma(sums[2 * i], weights[2 * j], 0, weights[2 * j + 1], 0, m.x, m.y);
-        mma(sums[2 * i + 1], weights[2 * j], 0, weights[2 * j + 1], 0, m.z, m.w);
-      }
+    for (int i = 0; i < 2; ++i) {
+      float highest = fmaxf(peaks[i], fmaxf(scores[i], scores[i + 2]));
+#pragma unroll
+      for (int distance = 4; distance < 32; distance *= 2)
+        highest = fmaxf(highest, __shfl_xor_sync(ALL_LANES, highest, distance));
+      fades[i] = two_to_the(peaks[i] - highest);
+      peaks[i] = highest;
+      scores[i] = two_to_the(scores[i] - highest);
+      scores[i + 2] = two_to_the(scores[i + 2] - highest);
+      weights[i] = weights[i] * fades[i] + scores[i] + scores[i + 2];
+    }
+    const u32 first = transposed(to_halves(scores[0], scores[1])), second = transposed(to_halves(scores[2], scores[3]));
+#pragma unroll
+    for (int i = 0; i < HEAD_SIZE / 16; ++i) {
+      const uint4 m = load_matrices_transposed(values + 16 * i);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) sums[i][j] *= fades[j % 2];
+      mma(sums[i], m.x, m.y, m.z, m.w, first, second);
+    }
   }
 
   INLINE void share() const {
-    const float whole_weight = sum_of_lanes<4>(weight);
-    if (lane() / 4 >= QUERIES) return;
-    float* to = shared().attention_sums[warp()][lane() / 4];
 #pragma unroll
-    for (int i = 0; i < HEAD_SIZE / 8; ++i)
-      *reinterpret_cast<float2*>(to + 8 * i + lane() % 4 * 2) = {sums[i][0], sums[i][1]};
-    if (lane() % 4 == 0) to[PEAK] = peak, to[WEIGHT] = whole_weight;
+    for (int i = 0; i < 2; ++i) {
+      float weight = weights[i];
+#pragma unroll
+      for (int distance = 4; distance < 32; distance *= 2) weight += __shfl_xor_sync(ALL_LANES, weight, distance);
+      if (lane() % 4 * 2 + i >= QUERIES) continue;
+      float* to = shared().attention_sums[warp()][lane() % 4 * 2 + i];
+#pragma unroll
+      for (int j = 0; j < HEAD_SIZE / 8; ++j) to[8 * j + lane() / 4] = sums[j / 2][j % 2 * 2 + i];
+      if (lane() < 4) to[PEAK] = peaks[i], to[WEIGHT] = weight;
+    }
   }
 };
 
 // Two neighbouring columns of one query's softmax, joined from parts: those of warps, or those of splits.
 struct Joined {
-  float2 sums = {};
-  float peak = NO_SCORE, weight = 0;
+  static constexpr int AT_ONCE = 8;
+  float even = 0, odd = 0, peak = NO_SCORE, weight = 0;
 
-  INLINE Joined(const float* parts, int pitch, int count, int column) {
-#pragma unroll 1
-    for (int start = 0; start < count; start += 8) {
-      float2 values[8], totals[8];
-      float highest = peak;
+  // A part's total is its peak and its weight.
+  INLINE void add(const float2 (&sums)[AT_ONCE], const float2 (&totals)[AT_ONCE]) {
+    float highest = peak;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float* part = parts + (start + i) * pitch;
-        values[i] = start + i < count ? *reinterpret_cast<const float2*>(part + column) : float2{};
-        totals[i] = start + i < count ? *reinterpret_cast<const float2*>(part + PEAK) : float2{NO_SCORE, 0};
-      }
+    for (int i = 0; i < AT_ONCE; ++i) highest = fmaxf(highest, totals[i].x);
+    const float fade = two_to_the(peak - highest);
+    even *= fade, odd *= fade, weight *= fade, peak = highest;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) highest = fmaxf(highest, totals[i].x);
-      const float fade = exp2f(peak - highest);
-      sums = {sums.x * fade, sums.y * fade};
-      weight *= fade;
-      peak = highest;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float share = exp2f(totals[i].x - peak);
-        sums = {sums.x + share * values[i].x, sums.y + share * values[i].y};
-        weight += share * totals[i].y;
-      }
+    for (int i = 0; i < AT_ONCE; ++i) {
+      const float share = two_to_the(totals[i].x - peak);
+      even += share * sums[i].x, odd += share * sums[i].y, weight += share * totals[i].y;
     }
   }
 
-  INLINE void store(u16* to) const {
-    *reinterpret_cast<u32*>(to) = to_halves(__fdividef(sums.x, weight), __fdividef(sums.y, weight));
+  static INLINE Joined of_warps(int query, int column) {
+    static_assert(WARPS == AT_ONCE);
+    float2 sums[WARPS], totals[WARPS];
+#pragma unroll
+    for (int i = 0; i < WARPS; ++i) {
+      sums[i] = *reinterpret_cast<const float2*>(&shared().attention_sums[i][query][column]);
+      totals[i] = *reinterpret_cast<const float2*>(&shared().attention_sums[i][query][PEAK]);
+    }
+    Joined joined;
+    joined.add(sums, totals);
+    return joined;
+  }
+
+  INLINE void add_splits(const u32* parts, int count, int column) {
+#pragma unroll 1
+    for (int start = 0; start < count; start += AT_ONCE) {
+      float2 sums[AT_ONCE], totals[AT_ONCE];
+      until_posted([&] {
+        u32 highest = 0;
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) {
+          const u32* part = parts + min(start + i, count - 1) * QUERIES * SPLIT_PITCH;
+          const uint2 sum = load_two_relaxed(part + column), total = load_two_relaxed(part + PEAK);
+          sums[i] = {__uint_as_float(sum.x), __uint_as_float(sum.y)};
+          totals[i] = {start + i < count ? __uint_as_float(total.x) : NO_SCORE, __uint_as_float(total.y)};
+          highest = max(highest, max(highest_of(sum), highest_of(total)));
+        }
+        return highest;
+      });
+      add(sums, totals);
+    }
   }
 };
 
-// The split that ends last joins them all, in their own order, so that the bits do not depend on which one that is.
-INLINE void finish_task(const Step& step, const Task& task) {
-  constexpr int WIDTH = QUERIES * HEAD_SIZE, WARP_PITCH = sizeof(Workspace::attention_sums[0]) / sizeof(float);
-  const auto attended = [&](int i) { return step.attended + input_index(task.token, task.head * WIDTH + i); };
-  float* splits = step.split_sums + task.head_of_batch * step.splits * QUERIES * SPLIT_PITCH;
+// The last split joins the others. Their tasks come before its own, so it never waits for one that waits for it.
+INLINE void finish_task(const Step& step, int layer, const Task& task) {
+  constexpr int WIDTH = QUERIES * HEAD_SIZE;
+  const int first_task = layer * Task::count(step) + task.head_of_batch * step.splits;
 #pragma unroll 1
-  for (int i = 2 * threadIdx.x; i < WIDTH; i += 2 * CONSUMERS) {
-    const int query = i / HEAD_SIZE, column = i % HEAD_SIZE;
-    const Joined joined(shared().attention_sums[0][query], WARP_PITCH, WARPS, column);
-    if (step.splits == 1) {
-      joined.store(attended(i));
-      continue;
+  for (int start = 64 * warp(); start < WIDTH; start += 2 * CONSUMERS) {
+    // Lanes past the end repeat the last columns.
+    const int i = min(start + 2 * lane(), WIDTH - 2), query = i / HEAD_SIZE, column = i % HEAD_SIZE;
+    u32* parts = step.split_sums + (first_task * QUERIES + query) * SPLIT_PITCH;
+    Joined joined = Joined::of_warps(query, column);
+    if (task.has_fresh_key(step)) {
+      joined.add_splits(parts, step.splits - 1, column);
+      const float even = __fdividef(joined.even, joined.weight), odd = __fdividef(joined.odd, joined.weight);
+      post_inputs(step.mail[layer].attended, task.token, task.head * WIDTH + i, even, odd);
+    } else {
+      u32* part = parts + task.split * QUERIES * SPLIT_PITCH;
+      post(part + column, joined.even), post(part + column + 1, joined.odd);
+      if (column == 0) post(part + PEAK, joined.peak), post(part + WEIGHT, joined.weight);
     }
-    float* part = splits + (task.split * QUERIES + query) * SPLIT_PITCH;
-    *reinterpret_cast<float2*>(part + column) = joined.sums;
-    if (column == 0) part[PEAK] = joined.peak, part[WEIGHT] = joined.weight;
   }
-  if (step.splits == 1) return;
-
-  sync_consumers();
-  if (threadIdx.x == 0) {
-    const u32 last = step.splits - 1;
-    shared().is_last_split = count_around(step.splits_done + task.head_of_batch, last) == last;
-  }
-  sync_consumers();
-  if (!shared().is_last_split) return;
-#pragma unroll 1
-  for (int i = 2 * threadIdx.x; i < WIDTH; i += 2 * CONSUMERS)
-    Joined(splits + i / HEAD_SIZE * SPLIT_PITCH, QUERIES * SPLIT_PITCH, step.splits, i % HEAD_SIZE).store(attended(i));
 }
 
-INLINE void attend(Consumer& consumer, const Layer& layer) {
+INLINE void attend(Consumer& consumer, int layer) {
   constexpr float LOG2_E = 1.4426950408889634f;
+  constexpr int SLICES = TILE_KEYS / SLICE_KEYS;
   const Step& step = consumer.step;
-  int index = blockIdx.x;
 #pragma unroll 1
-  do {
-    // A task's divisions take a while, so the first one's are done before the wait.
-    const Task task(step, layer, min(index, Task::count(step) - 1));
-    if (index == blockIdx.x) consumer.await_other_blocks();
-    if (index >= Task::count(step)) return;
-    prepare_fresh(step, layer, task);
+  for (int index = blockIdx.x; index < Task::count(step); index += BLOCKS) {
+    const Task task(step, shared().layers[layer], index);
+    prepare_fresh(step, shared().layers[layer], step.mail[layer], task);
     sync_consumers();
 
     // The fresh key is a last tile of its own.
     RunningSoftmax softmax;
-    const int tiles = divided_up(task.end_key - task.first_key, TILE_KEYS);
+    const u32 tiles = divided_up(task.end_key - task.first_key, TILE_KEYS), offset = warp() % SLICES * SLICE_KEYS;
 #pragma unroll 1
-    for (int tile = 0; tile < tiles + task.has_fresh_key(step); ++tile) {
+    for (u32 tile = 0; tile < tiles + task.has_fresh_key(step); ++tile) {
       const bool is_cached = tile < tiles;
-      const u16* keys = is_cached ? consumer.take_stage() : shared().fresh[QUERIES];
-      const int count = is_cached ? min(TILE_KEYS, task.end_key - task.first_key - tile * TILE_KEYS) : 1;
-      if (tile % WARPS == warp())
+      const u16* keys = (is_cached ? consumer.take_stage() : shared().fresh[QUERIES]) + offset * KEY_PITCH;
+      const int count = (is_cached ? task.end_key - task.first_key - tile * TILE_KEYS : 1) - offset;
+      if (tile % (WARPS / SLICES) == warp() / SLICES && count > 0)
         softmax.add(keys, keys + (is_cached ? TILE_KEYS : 1) * KEY_PITCH, count, step.attention_scale * LOG2_E);
       if (is_cached) consumer.release_stage();
     }
     softmax.share();
     sync_consumers();
-    finish_task(step, task);
-    index += BLOCKS;
-  } while (index < Task::count(step));
+    finish_task(step, layer, task);
+  }
 }

@@ -68,15 +68,21 @@ struct Row {
   template <class Visit>
   INLINE void each(Visit visit) const {
     constexpr int TOGETHER = 16;
+    int start = threadIdx.x;
 #pragma unroll 1
-    for (int start = threadIdx.x; start < choice.words; start += TOGETHER * THREADS) {
+    for (; start + (TOGETHER - 1) * THREADS < choice.words; start += TOGETHER * THREADS) {
       float values[TOGETHER];
 #pragma unroll
-      for (int i = 0; i < TOGETHER; ++i) values[i] = scores[min(start + i * THREADS, choice.words - 1)];
+      for (int i = 0; i < TOGETHER; ++i) values[i] = scores[start + i * THREADS];
 #pragma unroll
-      for (int i = 0; i < TOGETHER; ++i)
-        if (start + i * THREADS < choice.words) visit(values[i], start + i * THREADS);
+      for (int i = 0; i < TOGETHER; ++i) visit(values[i], start + i * THREADS);
     }
+    float values[TOGETHER];
+#pragma unroll
+    for (int i = 0; i < TOGETHER - 1; ++i) values[i] = start + i * THREADS < choice.words ? scores[start + i * THREADS] : 0;
+#pragma unroll
+    for (int i = 0; i < TOGETHER - 1; ++i)
+      if (start + i * THREADS < choice.words) visit(values[i], start + i * THREADS);
   }
 
   template <class Measure>
@@ -162,11 +168,12 @@ INLINE u64 draw_among_all(const Row& row) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) choose(const Choice choice) {
   Row row{choice, choice.scores + i64(blockIdx.x) * choice.words};
-  u64 own_best = 0;
+  float best_value = value_of(KEY_OF_MINUS_INFINITY);
+  int best_word = threadIdx.x;
   row.each([&](float value, int word) {
-    const u64 bid = bid_of(value, word);
-    if (bid > own_best) own_best = bid;
+    if (!(value <= best_value) && best_value == best_value) best_value = value, best_word = word;
   });
+  const u64 own_best = bid_of(best_value, best_word);
   u64 winner = block_max(own_best);
   const u32 best_key = winner >> 32;
   const bool has_distribution = KEY_OF_MINUS_INFINITY < best_key && best_key < KEY_OF_INFINITY;

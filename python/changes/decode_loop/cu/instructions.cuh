@@ -50,6 +50,16 @@ INLINE uint4 load_matrices_transposed(const u16* row) {
   return m;
 }
 
+INLINE u32 transposed(u32 matrix) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
+  return matrix;
+}
+
+INLINE float two_to_the(float power) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
+
 INLINE void barrier_init(u64* barrier, u32 arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
@@ -96,21 +106,32 @@ INLINE void lower_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0
 template <int REGISTERS>
 INLINE void raise_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS)); }
 
-INLINE void count_with_release(u32* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+// These go to L2, where every block sees them, and each word of them is whole. They order nothing.
+INLINE void store_relaxed(u32* to, u32 word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word));
 }
 
-// Returns the count before. At `last` the counter goes back to 0.
-INLINE u32 count_around(u32* counter, u32 last) {
-  u32 before;
-  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(last) : "memory");
-  return before;
+INLINE u32 load_relaxed(const u32* from) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
+  return word;
 }
 
-INLINE u32 load_with_acquire(const u32* counter) {
-  u32 count;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
-  return count;
+INLINE uint2 load_two_relaxed(const u32* from) {
+  uint2 words;
+  asm volatile("ld.relaxed.gpu.global.v2.u32 {%0, %1}, [%2];" : "=r"(words.x), "=r"(words.y) : "l"(from));
+  return words;
+}
+
+// Leaves `words` as they are unless they are wanted.
+INLINE void load_four_relaxed(uint4& words, const u32* from, bool is_wanted) {
+  asm volatile("{ .reg .pred wanted; setp.ne.u32 wanted, %5, 0;\n"
+               "@wanted ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w) : "l"(from), "r"(u32(is_wanted)));
+}
+
+INLINE void prefetch_to_l2(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
 // Ends the launch with an error. A trap would too, but ptxas then leaves the registers that setmaxnreg adds unused.

@@ -3,6 +3,8 @@
 #include "instructions.cuh"
 
 constexpr int WARPS = 8, CONSUMERS = 32 * WARPS;
+// An mma takes at least this many.
+constexpr int TOKENS = greater(BATCH, 8);
 
 // A stage of weights is one group of rows, by a chunk of columns. The padding puts neighbouring rows in other banks.
 constexpr int GROUP_ROWS = 8, CHUNK = 1024, CHUNK_PITCH = CHUNK + 32;
@@ -19,7 +21,7 @@ constexpr int HIDDEN_GROUPS = HIDDEN / GROUP_ROWS;
 
 static_assert(TOKENS == 8 || TOKENS % 16 == 0, "tokens come in whole tiles");
 static_assert(HIDDEN % 32 == 0 && INTERMEDIATE % 32 == 0 && QUERY_WIDTH % 32 == 0, "a warp takes 32 columns at once");
-static_assert(HEAD_SIZE % 16 == 0 && HEAD_SIZE <= 128 && QUERIES <= 8, "a key's queries are half an mma's rows");
+static_assert(HEAD_SIZE % 16 == 0 && HEAD_SIZE <= 128 && QUERIES <= 8, "a key's queries are the columns of one mma");
 
 struct Linear {
   const u16* weight;
@@ -34,6 +36,20 @@ struct Layer {
   i64 window;                        // How many keys a query sees, its own included.
 };
 
+// A residual on its way into a norm.
+struct Residual {
+  u32 weighted[BATCH * HIDDEN / 2];   // Times the norm's weights over their peak.
+  u32 squares[BATCH][HIDDEN_GROUPS];  // Sums of its own squares.
+};
+
+// What a layer's phases leave for each other (mail.cuh): floats, and pairs of halves for products.
+struct Mail {
+  Residual before_attention, before_mlp;
+  u32 qkv[BATCH][QKV_WIDTH], attended[BATCH * QUERY_WIDTH / 2], activated[BATCH * INTERMEDIATE / 2];
+};
+
+static_assert(sizeof(Mail) == 4 * MAIL_WORDS, "fused.py allocates the mail");
+
 struct Step {
   const Layer* layers;
   const u16 *embedding, *final_norm;
@@ -45,31 +61,24 @@ struct Step {
   const i64* tokens;
   float* logits;                 // [batch, VOCABULARY]
 
-  // What one phase leaves for the next. The inputs of products are in the order of `input_index`.
-  u16* weighted;      // [TOKENS, HIDDEN]: the residual, times the next norm's weights over their peak.
-  float* squares;     // [batch, HIDDEN_GROUPS]: sums of the residual's squares.
-  float* qkv;         // [batch, QKV_WIDTH]
-  float* split_sums;  // [batch, KV_HEADS, splits, QUERIES, HEAD_SIZE + 2]
-  u16* attended;      // [TOKENS, QUERY_WIDTH]
-  u16* activated;     // [TOKENS, INTERMEDIATE]
-  u32* arrivals;      // Blocks that have ended a phase. Like `splits_done`, it is 0 between launches.
-  u32* splits_done;   // [batch, KV_HEADS]
+  Mail* mail;        // One for each layer, and one for the head.
+  u32* split_sums;   // Mail too: [LAYERS, batch, KV_HEADS, splits, QUERIES, SPLIT_PITCH]
+  uint4* stale_mail;
 
-  int batch, length, capacity, splits;  // `length` keys are in the cache already.
+  int stale_words, batch, length, capacity, splits;  // `length` keys are in the cache already.
   float epsilon, attention_scale;
 };
 
 struct Workspace {
   union {
     float product_sums[WARPS][TILE_TOKENS][PASS_GROUPS * GROUP_ROWS + 8];
-    float attention_sums[WARPS][QUERIES][HEAD_SIZE + 8];
+    float attention_sums[WARPS][QUERIES][HEAD_SIZE + 4];
   };
   alignas(16) u16 fresh[QUERIES + 2][KEY_PITCH];  // This token's queries, key and value.
   // A block makes the same columns of the residual in every layer, so they never leave it.
   float residual[TOKENS][divided_up(HIDDEN_GROUPS, BLOCKS) * GROUP_ROWS];
   float norm_scales[TOKENS], norm_peaks[2 * LAYERS + 1];
   int first_keys[TOKENS], positions[TOKENS];
-  bool is_last_split;
   Layer layers[LAYERS];
 };
 
@@ -87,13 +96,3 @@ INLINE int lane() { return threadIdx.x % 32; }
 INLINE int warp() { return threadIdx.x / 32; }
 INLINE void sync_consumers() { sync_first_threads<CONSUMERS>(); }
 INLINE u16 to_half(float value) { return to_halves(value, 0); }
-
-// A product's inputs are stored as its warps will hold them, so that 16 bytes of a lane are one operand of an mma.
-// Of a slab of 32 columns, a lane has 8 neighbours, like its weights. That is not mma's own order of columns, but a sum
-// does not depend on their order. An operand's upper and lower rows are tokens 8 apart. With only 8 tokens they are the
-// first and the last 4 of the lane's columns.
-INLINE u32 input_index(u32 token, u32 column) {
-  const u32 slab = column / 32, holder = token % 8 * 4 + column / 8 % 4, four = column / 4 % 2;
-  const u32 operand = TOKENS == 8 ? 0 : token / 16 * 2 + four, is_lower = TOKENS == 8 ? four : token / 8 % 2;
-  return ((slab * (TOKENS / 8) + operand) * 32 + holder) * 8 + column / 2 % 2 * 4 + is_lower * 2 + column % 2;
-}

@@ -1,9 +1,10 @@
 // A few tokens times a matrix of weights. Blocks share out its rows, and a block's warps share out its columns.
 //
 // A product is a struct with a Shape, `linear(group)` and `row(group)`, which say where a group's weights lie, and
-// `finish`, which is given each sum.
+// `finish`, which is given each sum. It has the residual that is its `input`, or the weights of the `next_norm`.
 #pragma once
-#include "pipeline.cuh"
+#include "mail.cuh"
+#include "ring.cuh"
 
 // With two MATRICES, groups come from each in turn, and a block gets both groups of a pair.
 template <int OUTPUTS_, int INPUTS_, bool IS_NORMED_, int MATRICES = 1>
@@ -46,26 +47,49 @@ INLINE void load_weights(Loader& loader, const Product& product) {
       }
 }
 
+constexpr int LEAST_WATCHING_BATCH = 8;
 constexpr int TILES = divided_up(TOKENS, 16), SLABS = CHUNK / (32 * WARPS);
 
 // A warp's part of one chunk of the inputs, as slabs of 32 columns.
 template <int INPUTS>
 struct Fragments {
-  uint4 operands[SLABS][TOKENS / 8];
+  uint4 operands[SLABS][TOKENS / 8] = {};
 
   static INLINE bool has(int chunk, int slab) {
     return INPUTS % CHUNK == 0 || chunk * CHUNK + (slab * WARPS + warp()) * 32 < INPUTS;
   }
 
-  INLINE void load(const u16* inputs, int batch, int chunk) {
-    const uint4* from = reinterpret_cast<const uint4*>(inputs + (chunk * CHUNK + warp() * 32) * TOKENS) + lane();
+  static INLINE const u32* place(const u32* inputs, int chunk, int slab, int operand) {
+    return inputs + (chunk * CHUNK + (slab * WARPS + warp()) * 32) * BATCH / 2 + (operand * 32 + lane()) * 4;
+  }
+
+  INLINE void load(const u32* inputs, int batch, int chunk) {
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab)
 #pragma unroll
       for (int i = 0; i < TOKENS / 8; ++i) {
         const bool exists = i / 2 * 16 + lane() / 4 < batch && has(chunk, slab);
-        operands[slab][i] = exists ? from[(slab * WARPS * TOKENS / 8 + i) * 32] : uint4{};
+        if (!has(chunk, slab)) operands[slab][i] = {};
+        load_four_relaxed(operands[slab][i], place(inputs, chunk, slab, i), exists);
       }
+  }
+
+  // Nobody posts the rows of tokens past the batch.
+  INLINE u32 highest_word(int batch) const {
+    u32 highest = 0;
+#pragma unroll
+    for (int tile = 0; tile < TILES; ++tile) {
+      u32 upper = 0, lower = 0;
+#pragma unroll
+      for (int slab = 0; slab < SLABS; ++slab)
+#pragma unroll
+        for (int i = 2 * tile; i < min(2 * tile + 2, TOKENS / 8); ++i) {
+          upper = max(upper, max(operands[slab][i].x, operands[slab][i].z));
+          lower = max(lower, max(operands[slab][i].y, operands[slab][i].w));
+        }
+      highest = max(highest, max(upper, TOKENS == 8 || 16 * tile + 8 + lane() / 4 < batch ? lower : 0));
+    }
+    return highest;
   }
 
   INLINE void multiply(float (&sums)[TILES][4], const u16* stage, int chunk) const {
@@ -89,23 +113,37 @@ struct Fragments {
 };
 
 // An RMS norm scales a whole token by one number, so that can be applied to the product's sums instead of its inputs.
-INLINE void find_norm_scales(const Step& step, int norm) {
-  float sums[TOKENS / WARPS] = {};
+// The warps take the tokens in turn.
+struct NormScales {
+  float squares[TOKENS / WARPS];
+
+  // Returns the highest word.
+  INLINE u32 load(const Residual& residual, int batch) {
+    u32 highest = 0;
 #pragma unroll
-  for (int i = 0; i < TOKENS / WARPS; ++i)
+    for (int i = 0; i < TOKENS / WARPS; ++i) {
+      squares[i] = 0;
 #pragma unroll
-    for (int start = 0; start < HIDDEN_GROUPS; start += 128) {
-      const int token = i * WARPS + warp(), group = start + 4 * lane();
-      const float4* from = reinterpret_cast<const float4*>(step.squares + token * HIDDEN_GROUPS + group);
-      const float4 four = token < step.batch && group < HIDDEN_GROUPS ? *from : float4{};
-      sums[i] += (four.x + four.y) + (four.z + four.w);
+      for (int start = 0; start < HIDDEN_GROUPS; start += 128) {
+        const int token = i * WARPS + warp(), group = start + 4 * lane();
+        uint4 four = {};
+        load_four_relaxed(four, residual.squares[0] + token * HIDDEN_GROUPS + group, token < batch && group < HIDDEN_GROUPS);
+        highest = max(highest, highest_of(four));
+        squares[i] += __uint_as_float(four.x) + __uint_as_float(four.y);
+        squares[i] += __uint_as_float(four.z) + __uint_as_float(four.w);
+      }
     }
-#pragma unroll
-  for (int i = 0; i < TOKENS / WARPS; ++i) {
-    const float scale = rsqrtf(sum_of_lanes<32>(sums[i]) * (1.f / HIDDEN) + step.epsilon) * shared().norm_peaks[norm];
-    if (lane() == 0) shared().norm_scales[i * WARPS + warp()] = scale;
+    return highest;
   }
-}
+
+  INLINE void share(float epsilon, float peak) const {
+#pragma unroll
+    for (int i = 0; i < TOKENS / WARPS; ++i) {
+      const float scale = rsqrtf(sum_of_lanes<32>(squares[i]) * (1.f / HIDDEN) + epsilon) * peak;
+      if (lane() == 0) shared().norm_scales[i * WARPS + warp()] = scale;
+    }
+  }
+};
 
 // Adds up the warps' sums for one tile of tokens, always in the same order.
 template <class Product>
@@ -131,21 +169,20 @@ INLINE void finish_tile(const Step& step, const Product& product, const float (&
     sum.token = 16 * tile + token;
     sum.exists = has_column && token < tokens;
     sum.value = (Product::IS_NORMED ? total * shared().norm_scales[sum.token] : total) + bias;
-    product.finish(step, sum);
+    product.finish(sum);
   }
 }
 
-// Waits for the phase before, which makes the inputs. `norm` counts the norm that comes before or after the product.
+// `norm` counts the norm that comes before or after the product.
 template <class Product>
-INLINE void multiply(Consumer& consumer, const Product& product, const u16* inputs, int norm) {
+INLINE void multiply(Consumer& consumer, const Product& product, const u32* inputs, int norm) {
   // As many chunks of the inputs are on their way as the registers hold beside the sums.
   constexpr int SPARE_REGISTERS = 136 - 4 * TILES * Product::GROUPS, CHUNK_REGISTERS = SLABS * TOKENS / 2;
   constexpr int AHEAD = lesser(lesser(Product::CHUNKS, 4), greater(1, SPARE_REGISTERS / CHUNK_REGISTERS));
   const Step& step = consumer.step;
   const int first = Product::first_group(), end = Product::end_group();
-  int pass = first;
 #pragma unroll 1
-  do {
+  for (int pass = first; pass < end; pass += Product::GROUPS) {
     // What the sums will need is asked for before the wait.
     const int groups = min(Product::GROUPS, end - pass), column = threadIdx.x % Product::COLUMNS;
     Sum sum = {0, pass + column / GROUP_ROWS, column % GROUP_ROWS};
@@ -155,13 +192,25 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u16* inpu
     const u16 bias = sum.exists && biases ? biases[row] : 0;
     u16 norm_weight = 0;
     if constexpr (!Product::IS_NORMED) norm_weight = sum.exists ? product.next_norm[row] : 0;
-    if (pass == first) consumer.await_other_blocks();
-    if (groups == 0) return;
 
+    // Many tokens' inputs are too large to be asked for again and again, so one operand of them is watched first.
+    if (BATCH >= LEAST_WATCHING_BATCH && pass == first)
+      until_posted([&] {
+        const bool exists = lane() / 4 < step.batch && Fragments<Product::INPUTS>::has(0, 0);
+        return exists ? load_relaxed(Fragments<Product::INPUTS>::place(inputs, 0, 0, 0)) : 0;
+      });
     Fragments<Product::INPUTS> fragments[AHEAD];
+    NormScales scales;
+    until_posted([&] {
+      u32 highest = 0;
 #pragma unroll
-    for (int i = 0; i < AHEAD; ++i) fragments[i].load(inputs, step.batch, i);
-    if (Product::IS_NORMED && pass == first) find_norm_scales(step, norm);
+      for (int i = 0; i < AHEAD; ++i) fragments[i].load(inputs, step.batch, i);
+      if constexpr (Product::IS_NORMED)
+        if (pass == first) highest = scales.load(product.input, step.batch);
+#pragma unroll
+      for (int i = 0; i < AHEAD; ++i) highest = max(highest, fragments[i].highest_word(step.batch));
+      return highest;
+    });
 
     float sums[Product::GROUPS][TILES][4] = {};
 #pragma unroll 1
@@ -170,6 +219,8 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u16* inpu
       for (int i = 0; i < AHEAD; ++i) {
         const int chunk = start + i;
         if (chunk >= Product::CHUNKS) break;
+        if (start > 0 && pass == first && __any_sync(ALL_LANES, fragments[i].highest_word(step.batch) == UNWRITTEN))
+          until_posted([&] { return fragments[i].load(inputs, step.batch, chunk), fragments[i].highest_word(step.batch); });
 #pragma unroll
         for (int group = 0; group < Product::GROUPS; ++group) {
           if (group >= groups) break;
@@ -182,9 +233,9 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u16* inpu
     if (!Product::IS_NORMED) sum.next_norm_weight = __fdividef(to_float(norm_weight), shared().norm_peaks[norm]);
 #pragma unroll
     for (int tile = 0; tile < TILES; ++tile) {
-      if (tile > 0 || pass > first) sync_consumers();
+      sync_consumers();
+      if (Product::IS_NORMED && pass == first && tile == 0) scales.share(step.epsilon, shared().norm_peaks[norm]);
       finish_tile(step, product, sums, tile, sum, to_float(bias));
     }
-    pass += Product::GROUPS;
-  } while (pass < end);
+  }
 }

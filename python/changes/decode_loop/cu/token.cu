@@ -1,16 +1,19 @@
 // From a token to the next one's logits, for a whole model of the Llama family, in one launch with a block on each SM.
 //
-// A layer has five phases, and the blocks wait for each other between them: queries, keys and values; attention; its
-// output; gate and up; down. Each block's loader keeps streaming weights and cached keys into shared memory through
-// those waits (pipeline.cuh), so the memory seldom rests. Sums are in fp32 and in a fixed order, as is the residual.
+// A layer has five phases, each of which waits for what other blocks made in the one before (mail.cuh): queries, keys
+// and values; attention; its output; gate and up; down. A block's loader keeps streaming weights and cached keys into
+// shared memory through those waits (ring.cuh), so the memory seldom rests. Sums are in fp32 and in a fixed order, as
+// is the residual.
 //
-// Parameters: IS_BF16 (or else fp16), LAYERS, HIDDEN, INTERMEDIATE, VOCABULARY, HEADS, KV_HEADS, HEAD_SIZE, TOKENS (the
-// largest batch), BLOCKS, SHARED_BYTES and STAGES_IN_FLIGHT.
+// Parameters: IS_BF16 (or else fp16), LAYERS, HIDDEN, INTERMEDIATE, VOCABULARY, HEADS, KV_HEADS, HEAD_SIZE, BATCH (the
+// largest), MAIL_WORDS, BLOCKS, SHARED_BYTES and STAGES_IN_FLIGHT.
 #include "attention.cuh"
 #include "product.cuh"
 
 struct QueriesKeysValues : Shape<QKV_WIDTH, HIDDEN, true> {
   const Layer& layer;
+  const Residual& input;
+  Mail& mail;
 
   INLINE const Linear& linear(int group) const {
     const int column = group * GROUP_ROWS;
@@ -22,8 +25,8 @@ struct QueriesKeysValues : Shape<QKV_WIDTH, HIDDEN, true> {
     return column < QUERY_WIDTH ? column : (column - QUERY_WIDTH) % KEY_WIDTH;
   }
 
-  INLINE void finish(const Step& step, const Sum& sum) const {
-    if (sum.exists) step.qkv[sum.token * QKV_WIDTH + sum.group * GROUP_ROWS + sum.row_in_group] = sum.value;
+  INLINE void finish(const Sum& sum) const {
+    if (sum.exists) post(&mail.qkv[sum.token][sum.group * GROUP_ROWS + sum.row_in_group], sum.value);
   }
 };
 
@@ -32,18 +35,18 @@ template <int INPUTS>
 struct IntoResidual : Shape<HIDDEN, INPUTS, false> {
   const Linear& weights;
   const u16* next_norm;
+  Residual& output;
 
   INLINE const Linear& linear(int) const { return weights; }
   INLINE int row(int group) const { return group * GROUP_ROWS; }
 
-  static INLINE void finish(const Step& step, const Sum& sum) {
+  INLINE void finish(const Sum& sum) const {
     const int own_column = (sum.group - IntoResidual::first_group()) * GROUP_ROWS + sum.row_in_group;
     const float value = sum.exists ? shared().residual[sum.token][own_column] += sum.value : 0;
-    const float squares = sum_of_lanes<GROUP_ROWS>(value * value);
-    if (!sum.exists) return;
     const int column = sum.group * GROUP_ROWS + sum.row_in_group;
-    step.weighted[input_index(sum.token, column)] = to_half(value * sum.next_norm_weight);
-    if (sum.row_in_group == 0) step.squares[sum.token * HIDDEN_GROUPS + sum.group] = squares;
+    post_inputs_of_lanes(output.weighted, sum.token, column, value * sum.next_norm_weight, sum.exists);
+    const float squares = sum_of_lanes<GROUP_ROWS>(value * value);
+    if (sum.exists && sum.row_in_group == 0) post(&output.squares[sum.token][sum.group], squares);
   }
 };
 
@@ -52,30 +55,36 @@ using Down = IntoResidual<INTERMEDIATE>;
 
 struct GateAndUp : Shape<INTERMEDIATE, HIDDEN, true, 2> {
   const Layer& layer;
+  const Residual& input;
+  Mail& mail;
 
   INLINE const Linear& linear(int group) const { return group % 2 ? layer.up : layer.gate; }
   INLINE int row(int group) const { return group / 2 * GROUP_ROWS; }
 
-  INLINE void finish(const Step& step, const Sum& sum) const {
+  INLINE void finish(const Sum& sum) const {
     const float gate = sum.value, up = __shfl_xor_sync(ALL_LANES, sum.value, GROUP_ROWS);
     const int column = row(sum.group) + sum.row_in_group;
-    if (sum.exists && sum.group % 2 == 0)
-      step.activated[input_index(sum.token, column)] = to_half(__fdividef(gate, 1 + expf(-gate)) * up);
+    const float activated = __fdividef(gate, 1 + expf(-gate)) * up;
+    post_inputs_of_lanes(mail.activated, sum.token, column, activated, sum.exists && sum.group % 2 == 0);
   }
 };
 
 struct Head : Shape<VOCABULARY, HIDDEN, true> {
   const Linear& weights;
+  const Residual& input;
+  float* logits;
 
   INLINE const Linear& linear(int) const { return weights; }
   INLINE int row(int group) const { return group * GROUP_ROWS; }
 
-  INLINE void finish(const Step& step, const Sum& sum) const {
-    if (sum.exists) step.logits[sum.token * VOCABULARY + row(sum.group) + sum.row_in_group] = sum.value;
+  INLINE void finish(const Sum& sum) const {
+    if (sum.exists) logits[sum.token * VOCABULARY + row(sum.group) + sum.row_in_group] = sum.value;
   }
 };
 
 INLINE void embed(const Step& step) {
+  const Layer& layer = shared().layers[0];
+  const Down into_residual{{}, layer.down, layer.attention_norm, step.mail[0].before_attention};
   const int first = Down::first_group(), columns = (Down::end_group() - first) * GROUP_ROWS;
   for (int start = 32 * warp(); start < step.batch * columns; start += CONSUMERS) {
     const int i = start + lane();
@@ -86,46 +95,47 @@ INLINE void embed(const Step& step) {
       if (word >= VOCABULARY) fail();
       shared().residual[sum.token][i % columns] = 0;
       sum.value = to_float(step.embedding[word * HIDDEN + column]);
-      sum.next_norm_weight = __fdividef(to_float(shared().layers[0].attention_norm[column]), shared().norm_peaks[0]);
+      sum.next_norm_weight = __fdividef(to_float(into_residual.next_norm[column]), shared().norm_peaks[0]);
     }
-    Down::finish(step, sum);
+    into_residual.finish(sum);
   }
+}
+
+// The loader and the consumers must go through the same products in the same order, so both are sent by this.
+template <class OnProduct, class OnAttention>
+INLINE void each_phase(const Step& step, OnProduct on_product, OnAttention on_attention) {
+#pragma unroll 1
+  for (int i = 0; i < LAYERS; ++i) {
+    const Layer& layer = shared().layers[i];
+    Mail& mail = step.mail[i];
+    const u16* next_norm = i + 1 < LAYERS ? shared().layers[i + 1].attention_norm : step.final_norm;
+    on_product(QueriesKeysValues{{}, layer, mail.before_attention, mail}, mail.before_attention.weighted, 2 * i);
+    on_attention(i);
+    on_product(AttentionOutput{{}, layer.output, layer.mlp_norm, mail.before_mlp}, mail.attended, 2 * i + 1);
+    on_product(GateAndUp{{}, layer, mail.before_mlp, mail}, mail.before_mlp.weighted, 2 * i + 1);
+    on_product(Down{{}, layer.down, next_norm, step.mail[i + 1].before_attention}, mail.activated, 2 * i + 2);
+  }
+  const Residual& last = step.mail[LAYERS].before_attention;
+  on_product(Head{{}, step.head, last, step.logits}, last.weighted, 2 * LAYERS);
 }
 
 INLINE void load_all(const Step& step) {
   Loader loader;
-#pragma unroll 1
-  for (const Layer& layer : shared().layers) {
-    load_weights(loader, QueriesKeysValues{{}, layer});
-    load_cache(loader, step, layer);
-    load_weights(loader, AttentionOutput{{}, layer.output});
-    load_weights(loader, GateAndUp{{}, layer});
-    load_weights(loader, Down{{}, layer.down});
-  }
-  load_weights(loader, Head{{}, step.head});
+  prefetch_mail(step.mail[0]);
+  const auto on_attention = [&](int layer) {
+    prefetch_mail(step.mail[layer + 1]);
+    load_cache(loader, step, shared().layers[layer]);
+  };
+  each_phase(step, [&](const auto& product, const u32*, int) { load_weights(loader, product); }, on_attention);
 }
 
 INLINE void compute_all(const Step& step) {
   Consumer consumer{step};
   embed(step);
-  consumer.end_phase();
-#pragma unroll 1
-  for (int i = 0; i < LAYERS; ++i) {
-    const Layer& layer = shared().layers[i];
-    const u16* next_norm = i + 1 < LAYERS ? shared().layers[i + 1].attention_norm : step.final_norm;
-    multiply(consumer, QueriesKeysValues{{}, layer}, step.weighted, 2 * i);
-    consumer.end_phase();
-    attend(consumer, layer);
-    consumer.end_phase();
-    multiply(consumer, AttentionOutput{{}, layer.output, layer.mlp_norm}, step.attended, 2 * i + 1);
-    consumer.end_phase();
-    multiply(consumer, GateAndUp{{}, layer}, step.weighted, 2 * i + 1);
-    consumer.end_phase();
-    multiply(consumer, Down{{}, layer.down, next_norm}, step.activated, 2 * i + 2);
-    consumer.end_phase();
-  }
-  multiply(consumer, Head{{}, step.head}, step.weighted, 2 * LAYERS);
-  consumer.end_last_phase();
+  const auto on_product = [&](const auto& product, const u32* inputs, int norm) {
+    multiply(consumer, product, inputs, norm);
+  };
+  each_phase(step, on_product, [&](int layer) { attend(consumer, layer); });
 }
 
 // The loader has a warpgroup to itself, which can then give its registers to the consumers.
@@ -149,7 +159,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) next_logits(const __gri
   const int role = __shfl_sync(ALL_LANES, warp(), 0);
   if (role >= WARPS) {
     lower_registers<40>();
-    if (role == WARPS && is_elected()) load_all(step);
+    if (role > WARPS) clear_stale_mail(step, threadIdx.x - CONSUMERS - 32, THREADS - CONSUMERS - 32);
+    else if (is_elected()) load_all(step);
   } else {
     raise_registers<232>();
     compute_all(step);

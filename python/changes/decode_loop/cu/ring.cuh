@@ -1,4 +1,4 @@
-// How the token kernel waits: a block for its stages, and the blocks for each other.
+// The ring of stages through which a block's weights and cached keys stream.
 #pragma once
 #include "layout.cuh"
 
@@ -38,11 +38,10 @@ struct Loader {
   INLINE void end() { next.advance(); }
 };
 
-// Each of the warps that compute. All of them take and release every stage, and pass through every phase.
+// Each of the warps that compute. All of them take and release every stage.
 struct Consumer {
   const Step& step;
   Ring ring = {};
-  u32 arrivals_due = 0;
 
   INLINE const u16* take_stage() {
     barrier_wait(&shared().full[ring.stage], ring.parity);
@@ -53,24 +52,5 @@ struct Consumer {
     __syncwarp();
     if (lane() == 0) barrier_arrive(&shared().empty[ring.stage]);
     ring.advance();
-  }
-
-  INLINE void end_phase() {
-    sync_consumers();
-    if (threadIdx.x == 0) count_with_release(step.arrivals);
-    arrivals_due += BLOCKS;
-  }
-
-  // The launch is cooperative, so every block runs. Should one never come, an error is better than a card that hangs.
-  INLINE void await_other_blocks() {
-    constexpr u32 MOST_POLLS = 1 << 26;
-    if (threadIdx.x == 0)
-      for (u32 polls = 0; load_with_acquire(step.arrivals) < arrivals_due; ++polls)
-        if (polls == MOST_POLLS) fail();
-    sync_consumers();
-  }
-
-  INLINE void end_last_phase() {
-    if (threadIdx.x == 0) count_around(step.arrivals, arrivals_due + BLOCKS - 1);
   }
 };
