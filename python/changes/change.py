@@ -41,6 +41,8 @@ class Change:
     replays = False
     # Set by `warpsight optimize` in a run that will call `compare`.
     is_checked = False
+    # Set by `warpsight optimize` where calls of a model are the steps. A change that stands in for such calls calls it.
+    on_replaced_call: Callable[[], None] | None = None
 
     def __init__(self) -> None:
         self.is_on = True

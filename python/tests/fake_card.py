@@ -12,10 +12,10 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
-from decode_loop import capture, cuda
-from decode_loop.giving_way import GiveWay
 from fake_graphs import FakeGraph
-from fake_graphs import capture as fake_capture
+
+from changes.decode_loop import capture, cuda
+from changes.decode_loop.giving_way import GiveWay
 
 CAN_EMULATE = bool(shutil.which("g++")) and platform.machine() == "x86_64"
 LAUNCHER = """
@@ -33,9 +33,9 @@ def emulated_kernel(file_name, entry, **defines):
         shutil.copytree(cuda.SOURCES, folder, dirs_exist_ok=True)
         shutil.copy(Path(__file__).with_name("emulator") / "instructions.cuh", folder)
         Path(folder, "launcher.cpp").write_text(LAUNCHER.format(file_name=file_name, entry=entry))
-        options = "-std=c++17 -O1 -w -fno-strict-aliasing -fno-gnu-unique -shared -fPIC -Wl,-Bsymbolic".split()
+        options = ["-std=c++17", "-O1", "-w", "-fno-strict-aliasing", "-fno-gnu-unique", "-shared", "-fPIC"]
         options += [f"-D{name}={value}" for name, value in defines.items()]
-        subprocess.run(["g++", *options, "launcher.cpp", "-o", "kernel.so"], cwd=folder, check=True)
+        subprocess.run(["g++", *options, "-Wl,-Bsymbolic", "launcher.cpp", "-o", "kernel.so"], cwd=folder, check=True)
         library = ctypes.CDLL(f"{folder}/kernel.so")
     library.launch.restype = ctypes.c_bool
 
@@ -51,9 +51,13 @@ def no_kernel(*_, **__):
 
 @contextlib.contextmanager
 def capturing(graph):
-    # Transformers asks whether a graph is being captured, and then does not look at the mask's values.
-    with fake_capture(graph), mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
-        yield [torch.cuda.Stream() for _ in range(capture.STREAMS)]
+    graph.capture_begin()
+    try:
+        # Transformers asks whether a graph is being captured, and then does not look at the mask's values.
+        with mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
+            yield [torch.cuda.Stream() for _ in range(capture.STREAMS)]
+    finally:
+        graph.capture_end()
 
 
 @contextlib.contextmanager

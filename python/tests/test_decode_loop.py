@@ -6,12 +6,26 @@ import weakref
 from types import SimpleNamespace
 from unittest import mock
 
-import decode_loop
 import pytest
 import torch
-import transformers as T
-from decode_loop import accuracy, capture, choice, fused, giving_way, graphed, llama, loop, prompt
-from fake_card import CAN_EMULATE, fake_card
+
+T = pytest.importorskip("transformers", "5.17")
+
+from fake_card import CAN_EMULATE, fake_card  # noqa: E402
+from warpsight_probe.errors import error_of  # noqa: E402
+
+from changes.decode_loop import (  # noqa: E402
+    DecodeLoop,
+    accuracy,
+    capture,
+    choice,
+    fused,
+    giving_way,
+    graphed,
+    llama,
+    loop,
+    prompt,
+)
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -23,16 +37,22 @@ needs_kernels = pytest.mark.skipif(
 
 
 @pytest.fixture
-def taken(request, monkeypatch):
-    """Installs the loop, and lists the decoder of each call that it takes."""
-    names = []
+def change(install, monkeypatch):
     monkeypatch.setattr(T.GenerationMixin, "_sample", OWN_LOOP)
-    monkeypatch.setattr(loop, "listeners", [names.append])
+    installed = install(DecodeLoop(), model="LlamaForCausalLM", with_gradients=False, training=False)
+    yield installed
+    installed.waiting.remove()
+
+
+@pytest.fixture
+def taken(change, request, monkeypatch):
+    """The decoder of each call that the loop takes."""
+    names, decode = [], loop.decode
+    monkeypatch.setattr(loop, "decode", lambda *args: names.append(args[2].name) or decode(*args))
     monkeypatch.setattr(prompt, "GRAPH_TOKENS", (48,))
     monkeypatch.setattr(graphed, "LEAST_CAPACITY", 16)
     monkeypatch.setattr(fused, "LEAST_ROOM", 2)
     giving_way.say_once.cache_clear()
-    decode_loop.install()
     has_kernels = any(mark == needs_kernels.mark for mark in request.node.iter_markers())
     with contextlib.nullcontext() if HAS_GPU else fake_card(has_kernels):
         yield names
@@ -44,7 +64,9 @@ def build(kind, dtype=torch.float32, **settings):
     model = T.AutoModelForCausalLM.from_config(config, dtype=dtype).to(DEVICE).eval().requires_grad_(False)
     # As it is made, a model hardly attends, has no biases, and has norms of 1.
     for name, weight in model.named_parameters():
-        weight.normal_(float("norm" in name and "bias" not in name), 0.3 if weight.dim() == 1 else weight.shape[1] ** -0.5)
+        weight.normal_(
+            float("norm" in name and "bias" not in name), 0.3 if weight.dim() == 1 else weight.shape[1] ** -0.5
+        )
     return model
 
 
@@ -111,7 +133,9 @@ def test_a_conversation_goes_on_from_the_callers_cache(taken):
     for generate in own_generate(model), model.generate:
         cache = T.DynamicCache(config=model.config)
         first = generate(ids, past_key_values=cache, max_new_tokens=4)
-        texts.append((generate(torch.cat([first, ids], 1), past_key_values=cache, max_new_tokens=4), cache.get_seq_length()))
+        texts.append(
+            (generate(torch.cat([first, ids], 1), past_key_values=cache, max_new_tokens=4), cache.get_seq_length())
+        )
     torch.testing.assert_close(*texts)
     assert taken == ["graph"] * 2
 
@@ -190,7 +214,13 @@ def test_near_relatives_of_llama_are_told_apart(kind, settings, reason):
 ON_CPU_TOO = [
     ("llama", torch.bfloat16, 1, 5, dict(intermediate_size=4160, num_hidden_layers=1, mlp_bias=True)),
     ("qwen3", torch.bfloat16, 3, 70, dict(num_key_value_heads=2, head_dim=128, hidden_size=1056, num_hidden_layers=1)),
-    ("qwen2", torch.float16, 19, 9, dict(num_key_value_heads=1, use_sliding_window=True, sliding_window=6, max_window_layers=1)),
+    (
+        "qwen2",
+        torch.float16,
+        19,
+        9,
+        dict(num_key_value_heads=1, use_sliding_window=True, sliding_window=6, max_window_layers=1),
+    ),
 ]
 WIDE = dict(hidden_size=2304, intermediate_size=9248, vocab_size=32003, num_attention_heads=24)
 ON_GPU = [
@@ -202,7 +232,7 @@ ON_GPU = [
 
 @needs_kernels
 @pytest.mark.parametrize("kind, dtype, batch, length, settings", ON_CPU_TOO + ON_GPU * HAS_GPU)
-def test_the_kernel_is_as_close_to_fp32_as_pytorch(taken, monkeypatch, kind, dtype, batch, length, settings):
+def test_the_kernel_is_as_close_to_fp32_as_pytorch(change, taken, monkeypatch, kind, dtype, batch, length, settings):
     if not HAS_GPU:
         monkeypatch.setattr(accuracy, "TOKENS", 4)
         monkeypatch.setattr(choice, "choosing_kernel", lambda: None)
@@ -210,8 +240,10 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(taken, monkeypatch, kind, dty
         monkeypatch.setattr(fused, "MOST_SPLIT_ROUNDS", 6)
         monkeypatch.setattr(fused, "splits_for", lambda *_: 3 if batch == 3 else 1)
     model, (ids, mask) = build(kind, dtype, **settings), padded(batch, length)
-    errors = accuracy.errors(model.generate, own_generate(model), ids, mask)
-    assert taken == ["kernel"] and 0 < errors.faster < 1.5 * errors.own < 0.05, errors
+    change.loop = SimpleNamespace(last_call=loop.LastCall(weakref.ref(model), ids, mask))
+    (compared,), change.loop = change.compare(), None
+    own, faster = (error_of(logits, compared.exact) for logits in (compared.plain, compared.changed))
+    assert taken == ["kernel"] and 0 < faster < 1.5 * own < 0.05
     if HAS_GPU:
         options = dict(attention_mask=mask, max_new_tokens=40, return_dict_in_generate=True, output_logits=True)
         torch.testing.assert_close(*(model.generate(ids, **options).logits for _ in range(2)), atol=0, rtol=0)

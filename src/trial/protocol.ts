@@ -57,6 +57,7 @@ const factsSchema = z.object({
   isSharded: z.boolean(),
   isCompiled: z.boolean(),
   drawsRandomly: z.boolean().describe('Whether the models do, as for dropout.'),
+  generates: z.boolean().describe("Whether a model with Transformers' generate is called with a cache of keys."),
   takesMask: z.boolean().describe('Whether a model is told which of its tokens are padding.'),
   shapesVary: z.boolean(),
   hasLoader: z.boolean(),

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,9 +9,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from ..change import Change, switched_off
+from .loop import LastCall, past_sites
 from .prompt import without_cudnn_attention
 
 TOKENS = 16
+# The pass in fp32 needs room, so a long prompt is cut to its end.
+MOST_PROMPT_TOKENS = 4096
 
 
 class InFloat32(TorchFunctionMode):
@@ -29,28 +31,39 @@ class InFloat32(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class Errors:
-    """Norms of the differences from the logits in fp32, over the norm of those."""
-
-    own: float
-    faster: float
-
-
-def errors(generate: Callable[..., Any], own_generate: Callable[..., Any], ids: Tensor, mask: Tensor) -> Errors:
-    """The two functions are one model's `generate`, with and without this loop."""
-    options = {"attention_mask": mask, "max_new_tokens": TOKENS, "min_new_tokens": TOKENS, "do_sample": False}
-    options |= {"num_beams": 1, "num_return_sequences": 1, "return_dict_in_generate": True, "output_logits": True}
-    faster = generate(ids, **options)
-
-    def repeat(text: Tensor, scores: Tensor) -> Tensor:
-        return torch.full_like(scores, -torch.inf).scatter_(1, faster.sequences[:, text.shape[1], None], 0)
+def logits_three_ways(change: Change, call: LastCall) -> tuple[Tensor, Tensor, Tensor]:
+    """By Transformers' loop, by ours, and by Transformers' in fp32, with the others made to follow our tokens."""
+    model, width = call.model(), max(1, MOST_PROMPT_TOKENS // len(call.ids))
+    ids = call.ids[:, -width:]
+    options = {
+        "attention_mask": torch.ones_like(ids) if call.mask is None else call.mask[:, -ids.shape[1] :],
+        "max_new_tokens": TOKENS,
+        "min_new_tokens": TOKENS,
+        "do_sample": False,
+        "num_beams": 1,
+        "num_return_sequences": 1,
+        "stop_strings": None,
+        "use_cache": True,
+        "return_dict_in_generate": True,
+        "output_logits": True,
+    }
 
     def own_logits() -> Tensor:
-        return torch.stack(own_generate(ids, **options, logits_processor=[repeat]).logits)
+        def repeat(text: Tensor, scores: Tensor) -> Tensor:
+            return torch.full_like(scores, -torch.inf).scatter_(1, changed.sequences[:, text.shape[1], None], 0)
 
-    with without_cudnn_attention():
-        own = own_logits()
+        with switched_off([change]), without_cudnn_attention(), past_sites():
+            return torch.stack(model.generate(ids, **options, logits_processor=[repeat]).logits)
+
+    # A script that trains may have left the mode in which it generates.
+    modes = {module: module.training for module in model.modules()}
+    model.train(False)
+    try:
+        changed = model.generate(ids, **options)
+        plain = own_logits()
         with torch.autocast("cuda", enabled=False), InFloat32():
             exact = own_logits()
-    return Errors(*(float((logits - exact).norm() / exact.norm()) for logits in (own, torch.stack(faster.logits))))
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+    return plain, torch.stack(changed.logits), exact

@@ -68,7 +68,9 @@ class Chooser:
         self.criteria = transformers.StoppingCriteriaList(others)
         # As in Transformers, ended sequences are padded only if some criterion has stop tokens. No token is -1.
         never = [ids.new_full((1,), -1)] if any(hasattr(each, "eos_token_id") for each in others) else []
-        self.stop_tokens = torch.cat([ids.new_empty(0), *never, *(each.eos_token_id.to(ids).flatten() for each in stops)])
+        self.stop_tokens = torch.cat(
+            [ids.new_empty(0), *never, *(each.eos_token_id.to(ids).flatten() for each in stops)]
+        )
         if len(self.stop_tokens) and config._pad_token_tensor is None:
             raise GiveWay("there are stop tokens but no pad token")
         self.pad_token = int(config._pad_token_tensor) if len(self.stop_tokens) else 0
@@ -95,7 +97,9 @@ class Chooser:
         self.unjoined.append(tokens)
         self.length += 1
         if self.criteria:
-            self.statuses.masked_fill_(self.criteria(self.text(), self.scores) & (self.statuses == UNFINISHED), FINISHED)
+            self.statuses.masked_fill_(
+                self.criteria(self.text(), self.scores) & (self.statuses == UNFINISHED), FINISHED
+            )
             self.report[1].copy_(self.statuses, non_blocking=True)
             tokens = self.ids[:, -1].contiguous()
         self.reported.record()

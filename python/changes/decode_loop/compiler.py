@@ -27,7 +27,9 @@ def main(library_path: str, source_path: str, *options: str) -> None:
         return content.raw
 
     texts, names = strings([each.read_bytes() for each in headers]), strings([each.name.encode() for each in headers])
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), len(headers), texts, names)
+    nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.read_bytes(), source.name.encode(), len(headers), texts, names
+    )
     if nvrtc.nvrtcCompileProgram(program, len(options), strings([option.encode() for option in options])):
         sys.exit(read("ProgramLog").rstrip(b"\0").decode(errors="replace"))
     sys.stdout.buffer.write(read("CUBIN"))

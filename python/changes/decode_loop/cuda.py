@@ -54,7 +54,12 @@ def compiled(file_name: str, options: list[str]) -> bytes:
 def machine_code(file_name: str, target: str, defines: dict[str, int]) -> bytes:
     """Kept in the user's cache folder, by a digest of the sources, the options and the compiler."""
     sources = {path.name: path.read_bytes() for path in sorted(SOURCES.glob("*.cu*"))}
-    options = [f"-arch={target}", "-std=c++17", "-default-device", *(f"-D{name}={value}" for name, value in defines.items())]
+    options = [
+        f"-arch={target}",
+        "-std=c++17",
+        "-default-device",
+        *(f"-D{name}={value}" for name, value in defines.items()),
+    ]
     digest = hashlib.sha256(repr((sources, file_name, options, nvrtc()[1])).encode()).hexdigest()[:32]
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     path = Path(os.environ.get("WARPSIGHT_CACHE") or caches / "warpsight", "decode", f"{digest}.cubin")

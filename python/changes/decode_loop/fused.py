@@ -23,7 +23,7 @@ UNWRITTEN = -1
 # The cache has room for this many more tokens, or for a quarter more, and grows when it is full.
 LEAST_ROOM = 512
 
-# To choose the splits of attention: how fast one SM gets through keys, what a task adds, and what joining 8 splits does.
+# To choose the splits of attention: how fast one SM reads keys, what a task adds, and what joining 8 splits adds.
 SM_BYTES_PER_US = 60e3
 TASK_US, JOIN_US = 1.5, 0.8
 # Where there are splits, there are at most so many tasks for each block.

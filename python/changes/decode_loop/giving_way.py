@@ -10,4 +10,4 @@ class GiveWay(Exception):
 
 @functools.cache
 def say_once(message: str) -> None:
-    print(f"decode-loop: {message}", file=sys.stderr)
+    print(f"speedups: decode-loop: {message}", file=sys.stderr)

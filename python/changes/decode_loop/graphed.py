@@ -13,7 +13,6 @@ from .capture import Graph
 from .giving_way import GiveWay
 from .prompt import Prompt
 
-BRANCHING = True
 # Attention reads the whole cache, so that is a power of two with little to spare, and is doubled when it is full.
 LEAST_CAPACITY = 512
 # Between calls, graphs and their caches may keep this share of the card's memory.
@@ -58,7 +57,7 @@ class TokenGraph:
 
         # A mixture of experts has a form for single tokens, which `generate` switches to as well.
         with getattr(model, "_optimize_model_for_decode", contextlib.nullcontext)():
-            self.graph = Graph(run, branching=BRANCHING)
+            self.graph = Graph(run, branching=True)
 
     def take(self, prompt: Prompt, length: int) -> None:
         """`prompt.past` ends at `length`. What an earlier call left is cleared, since a masked NaN still spreads."""

@@ -54,7 +54,9 @@ def computation(function: Any) -> object:
         return inner
     beside = {name: each for name, each in helpers_of(inner).items() if each is not function}
     is_own = inner.__globals__["__name__"].startswith("transformers.models.")
-    return (instructions(inner.__code__), {name: computation(each) for name, each in beside.items()}) if is_own else inner
+    return (
+        (instructions(inner.__code__), {name: computation(each) for name, each in beside.items()}) if is_own else inner
+    )
 
 
 def kin(module: nn.Module, role: str, known: dict[object, set[str]]) -> set[str]:
@@ -151,4 +153,6 @@ def as_llama(model: Any, known: dict[object, set[str]]) -> Llama:
         "KV_HEADS": key_width // head_size,
         "HEAD_SIZE": head_size,
     }
-    return Llama(layers, embedding.weight, head, norms, body.rotary_emb, sizes, body.norm.variance_epsilon, first.scaling)
+    return Llama(
+        layers, embedding.weight, head, norms, body.rotary_emb, sizes, body.norm.variance_epsilon, first.scaling
+    )

@@ -96,7 +96,9 @@ class PromptGraph:
 
         def run() -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
             inputs = dict(zip(("input_ids", "attention_mask", "position_ids"), self.inputs))
-            outputs = model(**inputs, past_key_values=copy_of(empty_cache), use_cache=True, logits_to_keep=1, return_dict=True)
+            outputs = model(
+                **inputs, past_key_values=copy_of(empty_cache), use_cache=True, logits_to_keep=1, return_dict=True
+            )
             return outputs.logits, past_in(outputs.past_key_values)
 
         # The pass before the capture should take the same path, which is the one for padded prompts.
@@ -110,7 +112,9 @@ class PromptGraph:
         for fixed, given in zip(self.inputs, (ids, arguments["attention_mask"], arguments["position_ids"])):
             fixed[:, -length:] = given
         logits, past = self.graph.replay()
-        return as_prompt(logits, [(keys[:, :, -length:], values[:, :, -length:]) for keys, values in past], length, arguments)
+        return as_prompt(
+            logits, [(keys[:, :, -length:], values[:, :, -length:]) for keys, values in past], length, arguments
+        )
 
 
 class Prompts:

@@ -10,17 +10,19 @@ from typing import Any
 
 import torch
 import transformers
-from torch.nn.modules import module as module_base
 
+from .. import internals
+from ..sites import Detached
 from .giving_way import GiveWay
 
 # Code from these depends only on its arguments and its module's attributes. Other code may read anything.
 KNOWN_PACKAGES = {"torch", "transformers", "peft", "typing_extensions"}
 KNOWN_ATTENTION = {"eager", "sdpa", "flash_attention_2", "flash_attention_3"}
 # Transformers' loop calls these at every token, and ours does not.
-LOOP_METHODS = "prepare_inputs_for_generation", "_update_model_kwargs_for_generation", "_prefill", "__call__"
+LOOP_METHODS = "prepare_inputs_for_generation", "_update_model_kwargs_for_generation", "_prefill"
 # Transformers leaves these behind, to collect hidden states when asked and to train adapters.
 IDLE_HOOKS = "output_capturing_hook", "make_inputs_require_grads"
+REPLACED_CALL = "_compiled_call_impl"
 TABLES = {dict, OrderedDict, set}
 PLAIN = {bool, int, float, str, type(None), torch.dtype}
 
@@ -47,7 +49,11 @@ def helpers_of(function: Any) -> dict[str, Any]:
 
 def functions_run_by(model: Any, classes: Iterable[type[torch.nn.Module]]) -> list[Any]:
     attention = transformers.AttentionInterface._global_mapping.get(model.config._attn_implementation)
-    pending = [kind.forward for kind in classes] + [getattr(type(model), name) for name in LOOP_METHODS]
+    pending = (
+        [kind.forward for kind in classes]
+        + [kind.__call__ for kind in classes if kind.__call__ is not torch.nn.Module.__call__]
+        + [getattr(type(model), name) for name in LOOP_METHODS]
+    )
     pending += [attention] if attention else []
     found: dict[int, Any] = {}
     while pending:
@@ -74,6 +80,13 @@ def described(value: Any) -> object:
     return id(value)
 
 
+def is_compiled(module: torch.nn.Module) -> bool:
+    call = internals.own_call(module)
+    # A site goes around a model at its first call, and our own calls pass through it.
+    call = getattr(call.call, "plain", None) if isinstance(call, Detached) else call
+    return call != module._call_impl
+
+
 def snapshot(model: Any) -> list[object]:
     """Differs whenever a graph or a table of the model's weights may have gone stale."""
     modules = list(model.modules())
@@ -81,7 +94,7 @@ def snapshot(model: Any) -> list[object]:
     matmul = torch.backends.cuda.matmul
     state: list[object] = [
         functions_run_by(model, classes),
-        described([module_base._global_forward_hooks, module_base._global_forward_pre_hooks]),
+        described(internals.global_hook_tables()),
         torch.is_inference_mode_enabled(),
         torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda"),
         matmul.fp32_precision if torch.__version__ >= "2.9" else matmul.allow_tf32,
@@ -91,9 +104,13 @@ def snapshot(model: Any) -> list[object]:
     configs = {}
     for module in modules:
         attributes = vars(module)
+        if REPLACED_CALL in attributes:
+            attributes = {name: x for name, x in attributes.items() if name != REPLACED_CALL or is_compiled(module)}
         state.append(type(module))
         # This runs in every call, and most attributes are plain values or empty tables of hooks.
-        state += [x if type(x) in PLAIN else () if type(x) in TABLES and not x else described(x) for x in attributes.values()]
+        state += [
+            x if type(x) in PLAIN else () if type(x) in TABLES and not x else described(x) for x in attributes.values()
+        ]
         if isinstance(attributes.get("config"), transformers.PreTrainedConfig):
             configs[id(module.config)] = vars(module.config)
     return [*state, described(configs)]
@@ -111,7 +128,7 @@ def drops_out(module: torch.nn.Module) -> bool:
 
 def require_plain(model: Any) -> None:
     """Gives way unless the model's forward pass does nothing but compute, on one card."""
-    if module_base._global_forward_hooks or module_base._global_forward_pre_hooks:
+    if any(internals.global_hook_tables()):
         raise GiveWay("a hook is registered for all modules")
     if model.config._attn_implementation not in KNOWN_ATTENTION:
         raise GiveWay(f"the model's attention is {model.config._attn_implementation}")
@@ -119,7 +136,7 @@ def require_plain(model: Any) -> None:
         where, rope_type = name or "the model", str(getattr(module, "rope_type", ""))
         if has_own_hooks(module):
             raise GiveWay(f"{where} has a hook")
-        if any(method in vars(module) for method in ("forward", *LOOP_METHODS)) or module._compiled_call_impl:
+        if any(method in vars(module) for method in ("forward", *LOOP_METHODS)) or is_compiled(module):
             raise GiveWay(f"a method of {where} was replaced or compiled")
         if drops_out(module) or (module.training and getattr(module, "gradient_checkpointing", False)):
             raise GiveWay(f"{where} is in training mode, with dropout or checkpointing")
@@ -127,7 +144,9 @@ def require_plain(model: Any) -> None:
             raise GiveWay("the model's rotation changes with the length of the text")
     for function in functions_run_by(model, dict.fromkeys(map(type, model.modules()))):
         if not inspect.isbuiltin(function) and not is_known(function):
-            raise GiveWay(f"the model runs {getattr(function, '__qualname__', function)}, which is not Transformers' own")
+            raise GiveWay(
+                f"the model runs {getattr(function, '__qualname__', function)}, which is not Transformers' own"
+            )
     device = model.device
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.device != device:

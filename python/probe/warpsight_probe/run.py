@@ -91,6 +91,7 @@ class Run:
         sys.modules[f"{RUNTIME}.sites"].Site.observer = self.site_called
         if self.plan["known"]["source"] == "calls":
             self.finder.stop_counting()
+            self.checker.runtime.Change.on_replaced_call = self.call_replaced
 
     @property
     def rank(self) -> int:
@@ -133,6 +134,10 @@ class Run:
         if site is self.counted_site:
             self.boundary()
         return self.checker.call(site, args, kwargs)
+
+    def call_replaced(self) -> None:
+        self.first_call_s = self.first_call_s or time.perf_counter()
+        self.boundary()
 
     def capture_begin(self, plain: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         self.capture_profiler = torch.profiler.profile(record_shapes=True, with_stack=True)
@@ -222,6 +227,7 @@ class Run:
             yield from checker.note_a_step()
             self.finder.stop_counting()
             self.counted_site, sys.modules[f"{RUNTIME}.sites"].Site.observer = None, None
+            checker.runtime.Change.on_replaced_call = None
             self.turns.let_others_be_timed()
             with torch.enable_grad(), torch.inference_mode(False):
                 checker.check_draws() if self.plan["check"] == "draws" else checker.check_numbers()

@@ -47,7 +47,7 @@ class Survey:
         self.steps, self.calls_in_step, self.fetch_s = -1, 0, 0.0
         self.models: dict[int, tuple[torch.nn.Module, dict[str, Any]]] = {}
         self.shapes: dict[tuple[int, int], set[object]] = {}
-        self.draws = self.takes_mask = False
+        self.draws = self.takes_mask = self.generates = False
         self.function_finder: FunctionFinder | None = FunctionFinder()
         self.functions: dict[str, object] = {"forwardFunction": None, "stepFunction": None}
 
@@ -74,6 +74,7 @@ class Survey:
     def outermost_call(self, model: torch.nn.Module, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         inner = model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
         how = {"name": type(inner).__name__, "withGradients": torch.is_grad_enabled(), "training": inner.training}
+        self.generates |= kwargs.get("past_key_values") is not None and hasattr(inner, "generate")
         _, known = self.models.get(id(inner), (inner, how))
         # A model that is called in both ways is trained, and the calls without gradients are evaluations.
         if self.steps < 0 or known["withGradients"] > how["withGradients"]:
@@ -108,6 +109,7 @@ class Survey:
             "isSharded": any(map(internals.is_sharded, models)),
             "isCompiled": internals.compilations() > 0,
             "drawsRandomly": self.draws,
+            "generates": self.generates,
             "takesMask": self.takes_mask,
             "shapesVary": self.shapes_vary,
             "hasLoader": self.has_loader,

@@ -1,6 +1,7 @@
 import type { Change } from './change.ts';
 import { compile, compileBlocks, fuseAttention, padVocabulary, reduceOverhead, withLoss } from './compiling.ts';
 import { loaderWorkers, pinMemory } from './data.ts';
+import { decodeLoop } from './decoding.ts';
 import { cudaGraph, graphStep, padLengths } from './graphs.ts';
 import { channelsLast, emitKernels, fuseOptimizer, noCudnnAttention } from './kernels.ts';
 import { keepCache, noGrad, stopRecomputing } from './memory.ts';
@@ -12,6 +13,7 @@ export const CHANGES: readonly Change[] = [
   pinMemory,
   fuseOptimizer,
   keepCache,
+  decodeLoop,
   fuseAttention,
   padVocabulary,
   compile,

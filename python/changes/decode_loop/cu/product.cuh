@@ -59,18 +59,17 @@ struct Fragments {
     return INPUTS % CHUNK == 0 || chunk * CHUNK + (slab * WARPS + warp()) * 32 < INPUTS;
   }
 
-  static INLINE const u32* place(const u32* inputs, int chunk, int slab, int operand) {
-    return inputs + (chunk * CHUNK + (slab * WARPS + warp()) * 32) * BATCH / 2 + (operand * 32 + lane()) * 4;
-  }
+  static INLINE const u32* first_operand(const u32* inputs) { return inputs + (warp() * 16 * BATCH + lane() * 4); }
 
   INLINE void load(const u32* inputs, int batch, int chunk) {
+    const u32* from = first_operand(inputs) + chunk * (CHUNK * BATCH / 2);
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab)
 #pragma unroll
       for (int i = 0; i < TOKENS / 8; ++i) {
         const bool exists = i / 2 * 16 + lane() / 4 < batch && has(chunk, slab);
         if (!has(chunk, slab)) operands[slab][i] = {};
-        load_four_relaxed(operands[slab][i], place(inputs, chunk, slab, i), exists);
+        load_four_relaxed(operands[slab][i], from + (slab * WARPS * 16 * BATCH + i * 128), exists);
       }
   }
 
@@ -90,6 +89,14 @@ struct Fragments {
       highest = max(highest, max(upper, TOKENS == 8 || 16 * tile + 8 + lane() / 4 < batch ? lower : 0));
     }
     return highest;
+  }
+
+  INLINE void load_again_if_early(const u32* inputs, int batch, int chunk) {
+    if (!__any_sync(ALL_LANES, highest_word(batch) == UNWRITTEN)) return;
+    until_posted([&] {
+      load(inputs, batch, chunk);
+      return highest_word(batch);
+    });
   }
 
   INLINE void multiply(float (&sums)[TILES][4], const u16* stage, int chunk) const {
@@ -119,15 +126,16 @@ struct NormScales {
 
   // Returns the highest word.
   INLINE u32 load(const Residual& residual, int batch) {
+    const u32* first = residual.squares[0] + (warp() * HIDDEN_GROUPS + 4 * lane());
     u32 highest = 0;
 #pragma unroll
     for (int i = 0; i < TOKENS / WARPS; ++i) {
       squares[i] = 0;
 #pragma unroll
       for (int start = 0; start < HIDDEN_GROUPS; start += 128) {
-        const int token = i * WARPS + warp(), group = start + 4 * lane();
+        const bool exists = i * WARPS + warp() < batch && start + 4 * lane() < HIDDEN_GROUPS;
         uint4 four = {};
-        load_four_relaxed(four, residual.squares[0] + token * HIDDEN_GROUPS + group, token < batch && group < HIDDEN_GROUPS);
+        load_four_relaxed(four, first + (i * WARPS * HIDDEN_GROUPS + start), exists);
         highest = max(highest, highest_of(four));
         squares[i] += __uint_as_float(four.x) + __uint_as_float(four.y);
         squares[i] += __uint_as_float(four.z) + __uint_as_float(four.w);
@@ -177,7 +185,7 @@ INLINE void finish_tile(const Step& step, const Product& product, const float (&
 template <class Product>
 INLINE void multiply(Consumer& consumer, const Product& product, const u32* inputs, int norm) {
   // As many chunks of the inputs are on their way as the registers hold beside the sums.
-  constexpr int SPARE_REGISTERS = 136 - 4 * TILES * Product::GROUPS, CHUNK_REGISTERS = SLABS * TOKENS / 2;
+  constexpr int SPARE_REGISTERS = 128 - 4 * TILES * Product::GROUPS, CHUNK_REGISTERS = SLABS * TOKENS / 2;
   constexpr int AHEAD = lesser(lesser(Product::CHUNKS, 4), greater(1, SPARE_REGISTERS / CHUNK_REGISTERS));
   const Step& step = consumer.step;
   const int first = Product::first_group(), end = Product::end_group();
@@ -197,7 +205,7 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u32* inpu
     if (BATCH >= LEAST_WATCHING_BATCH && pass == first)
       until_posted([&] {
         const bool exists = lane() / 4 < step.batch && Fragments<Product::INPUTS>::has(0, 0);
-        return exists ? load_relaxed(Fragments<Product::INPUTS>::place(inputs, 0, 0, 0)) : 0;
+        return exists ? load_relaxed(Fragments<Product::INPUTS>::first_operand(inputs)) : 0;
       });
     Fragments<Product::INPUTS> fragments[AHEAD];
     NormScales scales;
@@ -219,8 +227,7 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u32* inpu
       for (int i = 0; i < AHEAD; ++i) {
         const int chunk = start + i;
         if (chunk >= Product::CHUNKS) break;
-        if (start > 0 && pass == first && __any_sync(ALL_LANES, fragments[i].highest_word(step.batch) == UNWRITTEN))
-          until_posted([&] { return fragments[i].load(inputs, step.batch, chunk), fragments[i].highest_word(step.batch); });
+        if (start > 0 && pass == first) fragments[i].load_again_if_early(inputs, step.batch, chunk);
 #pragma unroll
         for (int group = 0; group < Product::GROUPS; ++group) {
           if (group >= groups) break;

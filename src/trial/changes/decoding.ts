@@ -1,0 +1,19 @@
+import { actionLead, type Change, needsGpu, UNPRICED } from './change.ts';
+
+export const decodeLoop: Change = {
+  kind: 'decode-loop',
+  title: () => "generate's loop on the GPU",
+  python: { module: 'decode_loop', make: () => 'DecodeLoop()' },
+  byHand: () => ['model.generation_config.cache_implementation = "static"  # The nearest by hand; it wins less.'],
+  // A script that also trains gets no finding for its generating.
+  lead(evidence) {
+    const lead = evidence.facts.generates && (actionLead(evidence, 'decode-loop') ?? UNPRICED);
+    return lead ? { ...lead, preference: 2 } : null;
+  },
+  obstacle: (subject) =>
+    needsGpu(subject) ?? (subject.facts.generates ? null : "the script does not call Transformers' generate"),
+  // It avoids cuDNN's planning itself, and its graphs are faster with cuDNN's kernels.
+  excludes: ['no-cudnn-attention'],
+  hidesOps: true,
+  isOutsideModels: true,
+};
