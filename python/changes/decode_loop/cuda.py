@@ -58,7 +58,7 @@ def machine_code(file_name: str, target: str, defines: dict[str, int]) -> bytes:
         f"-arch={target}",
         "-std=c++17",
         "-default-device",
-        *(f"-D{name}={value}" for name, value in defines.items()),
+        *(f"-D{name}={defines[name]}" for name in sorted(defines)),
     ]
     digest = hashlib.sha256(repr((sources, file_name, options, nvrtc()[1])).encode()).hexdigest()[:32]
     caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
