@@ -166,6 +166,22 @@ def test_later_changes_to_the_model_are_followed(taken, capsys):
     assert len(taken) == 5 and (weight() is None or not HAS_GPU)
 
 
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+def test_inference_mode_and_autocast_may_come_and_go(taken):
+    model, (ids, mask) = build("gpt_neox"), padded()
+    with torch.inference_mode():
+        same_answer(model)
+    for _ in range(2):
+        model.gpt_neox.layers[0].mlp.dense_h_to_4h.weight.neg_().requires_grad_()
+        with torch.autocast("cuda", torch.float16):
+            options = dict(attention_mask=mask, max_new_tokens=2, return_dict_in_generate=True, output_logits=True)
+            logits = [generate(ids, **options).logits for generate in (own_generate(model), model.generate)]
+        torch.testing.assert_close(*logits, atol=0.03, rtol=0)
+        model.requires_grad_(False)
+    same_answer(model)
+    assert taken == ["graph"] * 4
+
+
 def test_adapters_are_followed(taken):
     peft = pytest.importorskip("peft")
     model = peft.get_peft_model(build("llama"), peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)).eval()
@@ -246,7 +262,9 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(change, taken, monkeypatch, k
     assert taken == ["kernel"] and 0 < faster < 1.5 * own < 0.05
     if HAS_GPU:
         options = dict(attention_mask=mask, max_new_tokens=40, return_dict_in_generate=True, output_logits=True)
-        torch.testing.assert_close(*(model.generate(ids, **options).logits for _ in range(2)), atol=0, rtol=0)
+        first = model.generate(ids, **options).logits
+        for _ in range(8):
+            torch.testing.assert_close(model.generate(ids, **options).logits, first, atol=0, rtol=0)
 
 
 @needs_kernels

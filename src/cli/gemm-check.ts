@@ -12,9 +12,7 @@ export const gemmCheckCommand = new Command('check')
   .argument('[families...]', 'only these, such as layer or pipelined')
   .addOption(deviceOption())
   .addOption(jsonOption())
-  .action(async (named, { device, json }) => {
-    // The layer kernel took over from the one that was called skinny.
-    const families = named.map((family) => (family === 'skinny' ? 'layer' : family));
+  .action(async (families, { device, json }) => {
     const { withRunner, checkCases, runCases, isRight } = await import('../kernels/index.ts');
     const results = withRunner(device, (runner) => {
       const all = checkCases(runner.gpu);

@@ -2,7 +2,8 @@
 import type { Gpu } from '../hardware/gpu.ts';
 import { ladderRungs } from '../model/gemm/own/choose.ts';
 import type { Matmul } from '../model/gemm/own/matmul.ts';
-import { type OwnCost, priceConfig } from '../model/gemm/own/price.ts';
+import type { KernelCost } from '../model/gemm/own/families.ts';
+import { priceConfig } from '../model/gemm/own/price.ts';
 import { predictGemmUs } from '../model/gemm/predict.ts';
 import { gemmWork } from '../model/gemm/problem.ts';
 import { modelLaunch } from '../model/launch.ts';
@@ -17,7 +18,7 @@ export interface LadderRung {
   readonly registers: number;
   readonly sharedBytes: number;
   readonly occupancy: number;
-  readonly model: Timing & { readonly ratio: number; readonly bytes: OwnCost['bytes'] };
+  readonly model: Timing & { readonly ratio: number; readonly bytes: KernelCost['bytes'] };
   readonly measured: Trial | null;
 }
 

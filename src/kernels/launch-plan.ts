@@ -1,8 +1,8 @@
 // The launches that compute one product, as data. runner.ts makes them through the driver, and emit/ writes them as C++.
 import { sumBy } from '../core/numbers.ts';
 import type { TiledMatrices } from '../cuda/tensor-map.ts';
-import { type KernelConfig, STEP_BYTES, usesTma } from '../model/gemm/own/configs.ts';
-import { isLayerConfig, SLAB } from '../model/gemm/own/layer.ts';
+import { type KernelConfig, STEP_BYTES } from '../model/gemm/own/configs.ts';
+import { FAMILIES } from '../model/gemm/own/families.ts';
 import { type Matmul, operandBytes, rowAxis } from '../model/gemm/own/matmul.ts';
 import { formBytes, LINE_BYTES, type OperandForm, operandForm } from '../model/gemm/own/relayout.ts';
 import { INPUT_BYTES, VECTOR_BYTES } from '../model/gemm/problem.ts';
@@ -58,7 +58,6 @@ interface Prepared extends Omit<OperandForm, 'rows' | 'columns' | 'pitchBytes'> 
 
 const COPY_THREADS = 256;
 const TRANSPOSED_SIDE = 64;
-const STORED_ROWS = 16;
 const LONG_STREAM_BYTES = 64e6;
 const NO_MAP = { kind: 'noMap' } as const;
 
@@ -115,23 +114,21 @@ function blocksFor({ n, batch, groups }: Matmul, { m }: Sizes, config: KernelCon
   const [clusterBlocks, height] = [cluster[0] * cluster[1] * splitK, tile[0] * cluster[0]];
   const down = groups ? sumBy(groups, (rows) => Math.ceil(rows / height)) : dividedUp(m, height);
   const tiles = times(down, batch * Math.ceil(n / (tile[1] * cluster[1])));
-  if (isLayerConfig(config) ? !config.design.persistent : family !== 'hopper') return times(tiles, clusterBlocks);
-  const most = isLayerConfig(config) ? config.slots : Math.max(1, Math.floor(smCount / clusterBlocks));
+  const most = FAMILIES[family].persistentClusters?.(config, smCount) ?? null;
+  if (most === null) return times(tiles, clusterBlocks);
   // The fewest blocks that need no more rounds. Groups' sizes may differ at run time, so they get all.
   return times(groups ? most : dividedUp(tiles, dividedUp(tiles, most)), clusterBlocks);
 }
 
-/** TMA cannot describe other rows. */
-const hasAlignedOutput = ({ n, outputType }: Matmul): boolean => (n * INPUT_BYTES[outputType]) % VECTOR_BYTES === 0;
-
 function tensorMaps(matmul: Matmul, { m }: Sizes, config: KernelConfig, a: Prepared, b: Prepared): Argument<Size>[] {
-  const { n, batch, dtype, outputType, gated } = matmul;
-  const { family, tile, cluster } = config;
+  const { n, batch, dtype, outputType } = matmul;
+  const { tile, cluster } = config;
+  const family = FAMILIES[config.family];
   const weightBytes = matmul.layout[0] === 'N' ? operandBytes(matmul).b : 0;
   const load = (operand: Prepared, side: number, sharers: number): Argument<Size> => {
     // Larger fetches stream a little faster, but hold up the first loads of a short kernel.
     const isLongStream = operand !== a && weightBytes > LONG_STREAM_BYTES;
-    const fetchBytes = isLayerConfig(config) && !isLongStream ? 128 : 256;
+    const fetchBytes = family.startsWithSmallFetches && !isLongStream ? 128 : 256;
     const { at, kMajor, matrices, rows, columns, pitchBytes } = operand;
     const boxRows = (kMajor ? side : STEP_BYTES / INPUT_BYTES[dtype]) / sharers;
     return { kind: 'tensorMap', at, tiling: { type: dtype, matrices, rows, columns, pitchBytes, boxRows, fetchBytes } };
@@ -149,21 +146,15 @@ function tensorMaps(matmul: Matmul, { m }: Sizes, config: KernelConfig, a: Prepa
       fetchBytes: 256,
     },
   });
-  const loads = [load(a, tile[0], cluster[1]), load(b, tile[1], cluster[0])];
-  if (family === 'hopper') return [...loads, hasAlignedOutput(matmul) ? store(STORED_ROWS) : NO_MAP];
-  if (!isLayerConfig(config)) return loads;
   const up = { buffer: 'up', offsetBytes: formBytes(operandForm(matmul, config, 'b')) } as const;
-  const { staged, swapped } = config.design;
-  return [
-    ...loads,
-    gated ? load({ ...b, at: up }, tile[1], cluster[0]) : NO_MAP,
-    staged ? store(swapped ? SLAB : STORED_ROWS) : NO_MAP,
-  ];
+  const further = (family.furtherMaps?.(matmul, config) ?? []).map((map) =>
+    map === 'up' ? load({ ...b, at: up }, tile[1], cluster[0]) : map ? store(map.storedRows) : NO_MAP,
+  );
+  return [load(a, tile[0], cluster[1]), load(b, tile[1], cluster[0]), ...further];
 }
 
 function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepared): KernelSource['defines'] {
-  const { dtype, outputType, activation, bias, groups, gated } = matmul;
-  const ALIGNED_OUTPUT = Number(hasAlignedOutput(matmul));
+  const { dtype, outputType, activation, bias } = matmul;
   return {
     INPUT: `TYPE_${dtype.toUpperCase()}`,
     OUTPUT: `TYPE_${outputType.toUpperCase()}`,
@@ -172,8 +163,7 @@ function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepar
     A_K_MAJOR: Number(a.kMajor),
     B_K_MAJOR: Number(b.kMajor),
     ...config.defines,
-    ...(config.family === 'hopper' && { GROUPED: Number(Boolean(groups)), ALIGNED_OUTPUT }),
-    ...(isLayerConfig(config) && { GATED: Number(Boolean(gated)), ALIGNED_OUTPUT }),
+    ...FAMILIES[config.family].defines?.(matmul),
   };
 }
 
@@ -194,10 +184,9 @@ function planOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCount
     entry: `gemm_${family}`,
     blocks: blocksFor(matmul, sizes, config, smCount),
     threads: config.threads,
-    // Its tiles are static.
-    sharedBytes: family === 'shared' ? 0 : config.sharedBytes,
-    dependent: family === 'hopper' || family === 'layer',
-    args: [product, ...(usesTma(config) ? tensorMaps(matmul, sizes, config, a, b) : [])],
+    sharedBytes: FAMILIES[family].sharedMemory ? 0 : config.sharedBytes,
+    dependent: FAMILIES[family].isDependent ?? false,
+    args: [product, ...(config.arithmetic === 'tma' ? tensorMaps(matmul, sizes, config, a, b) : [])],
   };
   const copies = [a.copy && copyLaunch(matmul, a, start('a')), b.copy && copyLaunch(matmul, b, start('b'))];
   return { workspaceBytes: after(b, after(a, 0)), launches: [...copies.flatMap((copy) => copy ?? []), own] };

@@ -1,8 +1,9 @@
 // Every kernel family against an fp64 reference, in each type, layout and epilogue, at sizes chosen to break it.
 import { sum } from '../core/numbers.ts';
 import type { Gpu } from '../hardware/gpu.ts';
-import { ladderRungs, pipelinedConfigs, REGISTER_TILED, rankConfigs } from '../model/gemm/own/choose.ts';
+import { ladderRungs, rankConfigs } from '../model/gemm/own/choose.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
+import { pipelinedConfigs, REGISTER_TILED } from '../model/gemm/own/families.ts';
 import { canStage, type LayerDesign, layerConfig } from '../model/gemm/own/layer.ts';
 import {
   ACTIVATIONS,

@@ -17,7 +17,8 @@ from .prompt import Prompt
 BATCH_SIZES = 1, 8, 16, 32, 64
 THREADS = 384
 SHARED_BYTES = 227 * 1024
-STAGES_IN_FLIGHT = 3
+# A third stage in flight streams 3% faster, and lengthens every wait. That pays only where layers are large.
+LARGE_LAYER_WEIGHTS = 100e6
 KEY_PADDING = 8
 UNWRITTEN = -1
 # The cache has room for this many more tokens, or for a quarter more, and grows when it is full.
@@ -28,6 +29,7 @@ SM_BYTES_PER_US = 60e3
 TASK_US, JOIN_US = 1.5, 0.8
 # Where there are splits, there are at most so many tasks for each block.
 MOST_SPLIT_ROUNDS = 4
+LEAST_SPLIT_KEYS = 64
 
 POINTERS = """layers embedding final_norm head_weight head_bias norm_peaks cosines sines first_keys position_shifts
     tokens logits mail split_sums stale_mail"""
@@ -48,14 +50,14 @@ def address(tensor: Tensor | None) -> int:
 
 
 @functools.lru_cache(1024)
-def splits_for(tasks: int, task_bytes: int, blocks: int) -> int:
+def splits_for(tasks: int, keys: int, key_bytes: int, blocks: int) -> int:
     """Into how many parts to cut each head's keys, so that attention ends soonest."""
 
     def time_us(splits: int) -> float:
-        task_us = TASK_US + task_bytes / splits / SM_BYTES_PER_US + JOIN_US * math.ceil((splits - 1) / 8)
+        task_us = TASK_US + keys * key_bytes / splits / SM_BYTES_PER_US + JOIN_US * math.ceil((splits - 1) / 8)
         return math.ceil(tasks * splits / blocks) * task_us
 
-    return min(range(1, max(1, MOST_SPLIT_ROUNDS * blocks // tasks) + 1), key=time_us)
+    return min(range(1, max(1, min(MOST_SPLIT_ROUNDS * blocks // tasks, keys // LEAST_SPLIT_KEYS)) + 1), key=time_us)
 
 
 def mail_words(sizes: dict[str, int], batch: int) -> int:
@@ -77,7 +79,8 @@ def kernel_for(llama: Llama, batch: int) -> tuple[cuda.Kernel, int, int]:
     blocks, largest = card.multi_processor_count, next(size for size in BATCH_SIZES if size >= batch)
     words, is_bf16 = mail_words(sizes, largest), int(llama.embedding.dtype == torch.bfloat16)
     defines = {**sizes, "IS_BF16": is_bf16, "BATCH": largest, "MAIL_WORDS": words, "BLOCKS": blocks}
-    defines.update(SHARED_BYTES=SHARED_BYTES, STAGES_IN_FLIGHT=STAGES_IN_FLIGHT)
+    is_large = sum(weight.numel() for weight in llama.layers[0].weights if weight is not None) > LARGE_LAYER_WEIGHTS
+    defines.update(SHARED_BYTES=SHARED_BYTES, STAGES_IN_FLIGHT=3 if is_large else 2)
     return cuda.kernel("token.cu", "next_logits", **defines), blocks, words
 
 
@@ -143,9 +146,9 @@ class FusedDecoder:
     def step(self, tokens: Tensor, length: int) -> Tensor:
         if length == self.parameter.capacity:
             self.make_room(length)
-        keys = min(length, self.llama.layers[-1].window) // 64 * 64
-        task_bytes = 4 * keys * (self.llama.sizes["HEAD_SIZE"] + KEY_PADDING)
-        splits = splits_for(self.tasks, task_bytes, self.blocks)
+        keys = min(length, self.llama.layers[-1].window) // LEAST_SPLIT_KEYS * LEAST_SPLIT_KEYS
+        key_bytes = 4 * (self.llama.sizes["HEAD_SIZE"] + KEY_PADDING)
+        splits = splits_for(self.tasks, keys, key_bytes, self.blocks)
         self.parameter.length, self.parameter.splits = length, splits
         self.mail.reverse()
         self.point_at(tokens=tokens, mail=self.mail[0], stale_mail=self.mail[1])

@@ -43,6 +43,8 @@ export interface Change {
   prepare?(workshop: Workshop): Promise<string | null>;
   /** Kinds that are never made with it. One of the two sides says so. */
   readonly excludes?: readonly string[];
+  /** Fixes that have nothing left to win once it is made, so that they are not advised as edits. */
+  settles?(subject: Subject): readonly string[];
   /** It is made only with one of these. */
   needs?(subject: Subject): readonly string[] | null;
   /** It is tried only once one of these has not fitted. */

@@ -14,6 +14,7 @@ export const decodeLoop: Change = {
     needsGpu(subject) ?? (subject.facts.generates ? null : "the script does not call Transformers' generate"),
   // It avoids cuDNN's planning itself, and its graphs are faster with cuDNN's kernels.
   excludes: ['no-cudnn-attention'],
+  settles: ({ trains }) => (trains ? [] : ['cuda-graph', 'fuse-elementwise', 'remove-sync']),
   hidesOps: true,
   isOutsideModels: true,
 };

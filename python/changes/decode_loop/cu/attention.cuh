@@ -116,7 +116,8 @@ struct RunningSoftmax {
   }
 
   // Rows past `count` may hold anything, so the last real one is read in their place, and given no weight.
-  INLINE void add(const u16* keys, const u16* values, int count, float scale) {
+  // Returns a word that depends on all of its loads.
+  INLINE u32 add(const u16* keys, const u16* values, int count, float scale) {
     keys += min(lane() % 16, count - 1) * KEY_PITCH + lane() / 16 * 8;
     values += min(lane() / 16 * 8 + lane() % 8, count - 1) * KEY_PITCH + lane() / 8 % 2 * 8;
     float chains[2][4] = {}, scores[4];
@@ -143,13 +144,16 @@ struct RunningSoftmax {
       weights[i] = weights[i] * fades[i] + scores[i] + scores[i + 2];
     }
     const u32 first = transposed(to_halves(scores[0], scores[1])), second = transposed(to_halves(scores[2], scores[3]));
+    u32 loaded = first;
 #pragma unroll
     for (int i = 0; i < HEAD_SIZE / 16; ++i) {
       const uint4 m = load_matrices_transposed(values + 16 * i);
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums[i][j] *= fades[j % 2];
       mma(sums[i], m.x, m.y, m.z, m.w, first, second);
+      loaded ^= m.x;
     }
+    return loaded;
   }
 
   INLINE void share() const {
@@ -260,9 +264,10 @@ INLINE void attend(Consumer& consumer, int layer) {
       const bool is_cached = tile < tiles;
       const u16* keys = (is_cached ? consumer.take_stage() : shared().fresh[QUERIES]) + offset * KEY_PITCH;
       const int count = (is_cached ? task.end_key - task.first_key - tile * TILE_KEYS : 1) - offset;
-      if (tile % (WARPS / SLICES) == warp() / SLICES && count > 0)
-        softmax.add(keys, keys + (is_cached ? TILE_KEYS : 1) * KEY_PITCH, count, step.attention_scale * LOG2_E);
-      if (is_cached) consumer.release_stage();
+      const u16* values = keys + (is_cached ? TILE_KEYS : 1) * KEY_PITCH;
+      const bool is_own = tile % (WARPS / SLICES) == warp() / SLICES && count > 0;
+      const u32 loaded = is_own ? softmax.add(keys, values, count, step.attention_scale * LOG2_E) : 0;
+      if (is_cached) consumer.release_stage(loaded);
     }
     softmax.share();
     sync_consumers();

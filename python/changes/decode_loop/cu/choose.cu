@@ -79,7 +79,8 @@ struct Row {
     }
     float values[TOGETHER];
 #pragma unroll
-    for (int i = 0; i < TOGETHER - 1; ++i) values[i] = start + i * THREADS < choice.words ? scores[start + i * THREADS] : 0;
+    for (int i = 0; i < TOGETHER - 1; ++i)
+      values[i] = start + i * THREADS < choice.words ? scores[start + i * THREADS] : 0;
 #pragma unroll
     for (int i = 0; i < TOGETHER - 1; ++i)
       if (start + i * THREADS < choice.words) visit(values[i], start + i * THREADS);

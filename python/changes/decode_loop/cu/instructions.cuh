@@ -27,7 +27,8 @@ INLINE u32 to_halves(float low, float high) {
   return pair;
 }
 
-// sums [16, 8] += a [16, 16] × b [8, 16]ᵀ. Lane l holds rows l / 4 (a0, a2, b, sums 0 and 1) and l / 4 + 8 (the rest).
+// sums [16, 8] += a [16, 16] × b [8, 16]ᵀ. Lane l holds row l / 4 in a0, a2, b and the first two sums,
+// and row l / 4 + 8 in the rest.
 INLINE void mma(float (&sums)[4], u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32." HALF_TYPE "." HALF_TYPE ".f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"

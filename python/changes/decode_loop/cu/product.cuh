@@ -47,7 +47,6 @@ INLINE void load_weights(Loader& loader, const Product& product) {
       }
 }
 
-constexpr int LEAST_WATCHING_BATCH = 8;
 constexpr int TILES = divided_up(TOKENS, 16), SLABS = CHUNK / (32 * WARPS);
 
 // A warp's part of one chunk of the inputs, as slabs of 32 columns.
@@ -99,7 +98,8 @@ struct Fragments {
     });
   }
 
-  INLINE void multiply(float (&sums)[TILES][4], const u16* stage, int chunk) const {
+  // Returns a word that depends on all of its loads.
+  INLINE u32 multiply(float (&sums)[TILES][4], const u16* stage, int chunk) const {
     const uint4* from = reinterpret_cast<const uint4*>(stage + lane() / 4 * CHUNK_PITCH + warp() * 32) + lane() % 4;
     uint4 weights[SLABS];
 #pragma unroll
@@ -116,6 +116,10 @@ struct Fragments {
       }
 #pragma unroll
     for (int i = 0; TILES == 1 && i < TILE_TOKENS / 4; ++i) sums[0][i] += second[TOKENS == 8 ? i + 2 : i];
+    u32 loaded = 0;
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) loaded ^= weights[slab].x;
+    return loaded;
   }
 };
 
@@ -201,8 +205,8 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u32* inpu
     u16 norm_weight = 0;
     if constexpr (!Product::IS_NORMED) norm_weight = sum.exists ? product.next_norm[row] : 0;
 
-    // Many tokens' inputs are too large to be asked for again and again, so one operand of them is watched first.
-    if (BATCH >= LEAST_WATCHING_BATCH && pass == first)
+    // Asking for all inputs again and again would crowd L2, so one word for each lane is watched first.
+    if (pass == first)
       until_posted([&] {
         const bool exists = lane() / 4 < step.batch && Fragments<Product::INPUTS>::has(0, 0);
         return exists ? load_relaxed(Fragments<Product::INPUTS>::first_operand(inputs)) : 0;
@@ -231,8 +235,7 @@ INLINE void multiply(Consumer& consumer, const Product& product, const u32* inpu
 #pragma unroll
         for (int group = 0; group < Product::GROUPS; ++group) {
           if (group >= groups) break;
-          fragments[i].multiply(sums[group], consumer.take_stage(), chunk);
-          consumer.release_stage();
+          consumer.release_stage(fragments[i].multiply(sums[group], consumer.take_stage(), chunk));
         }
         if (chunk + AHEAD < Product::CHUNKS) fragments[i].load(inputs, step.batch, chunk + AHEAD);
       }

@@ -48,9 +48,13 @@ struct Consumer {
     return shared().stages[ring.stage];
   }
 
-  INLINE void release_stage() {
+  // An arrival can overtake the warp's loads from shared memory while those queue behind other warps' global loads,
+  // and the next copy then overwrites what they were to read. So its address is made to depend on `loaded`, a value
+  // that needs all of them, by way of a zero that the compiler cannot see.
+  INLINE void release_stage(u32 loaded) {
+    const u32 zero = step.batch >> 31;
     __syncwarp();
-    if (lane() == 0) barrier_arrive(&shared().empty[ring.stage]);
+    if (lane() == 0) barrier_arrive(&shared().empty[ring.stage + (loaded & zero)]);
     ring.advance();
   }
 };

@@ -1,13 +1,17 @@
-// The configurations in which the kernels under kernels/cu come. Each family is one source file.
-import { type Architecture, maxSharedBytesPerBlock, REGISTERS_PER_SM } from '../../../hardware/architectures.ts';
+// The configurations in which the kernels under kernels/cu come. families.ts has the rest of what a family is.
 
-export type Family = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'hopper' | 'layer';
+import { type Architecture, maxSharedBytesPerBlock, REGISTERS_PER_SM } from '../../../hardware/architectures.ts';
+import type { Design } from '../designs.ts';
+
+export type FamilyName = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'hopper' | 'layer';
 export type Pair = readonly [m: number, n: number];
 
 export interface KernelConfig {
   /** Names it among the configurations of one product, in stored tuning results too. */
   readonly name: string;
-  readonly family: Family;
+  readonly family: FamilyName;
+  /** How it multiplies and loads, in the planner's terms. */
+  readonly arithmetic: Design;
   readonly tile: Pair;
   /** What one warp, or with wgmma one warpgroup, accumulates. */
   readonly warpTile: Pair;
@@ -22,7 +26,8 @@ export interface KernelConfig {
   readonly defines: Readonly<Record<string, number>>;
 }
 
-type Parts = Pick<KernelConfig, 'warpTile' | 'threads' | 'registers' | 'sharedBytes'> & Partial<KernelConfig>;
+type Parts = Pick<KernelConfig, 'arithmetic' | 'warpTile' | 'threads' | 'registers' | 'sharedBytes'> &
+  Partial<KernelConfig>;
 
 /** A step along K is this many bytes of each row, for every type, in all the tensor-core kernels. */
 export const STEP_BYTES = 128;
@@ -32,7 +37,7 @@ const MOST_STAGES = 8;
 
 const stageBytes = ([m, n]: Pair): number => (m + n) * STEP_BYTES;
 
-function config(family: Family, tile: Pair, parts: Parts): KernelConfig {
+function config(family: FamilyName, tile: Pair, parts: Parts): KernelConfig {
   const { stages = 1, cluster = [1, 1] } = parts;
   const words = [
     `${family} ${tile.join('x')}`,
@@ -42,9 +47,16 @@ function config(family: Family, tile: Pair, parts: Parts): KernelConfig {
   return { name: words.filter(Boolean).join(', '), family, tile, stages, cluster, splitK: 1, defines: {}, ...parts };
 }
 
-export const NAIVE = config('naive', [16, 16], { warpTile: [2, 16], threads: 256, registers: 32, sharedBytes: 0 });
+export const NAIVE = config('naive', [16, 16], {
+  arithmetic: 'fma',
+  warpTile: [2, 16],
+  threads: 256,
+  registers: 32,
+  sharedBytes: 0,
+});
 
 export const SHARED = config('shared', [32, 32], {
+  arithmetic: 'fma',
   warpTile: [1, 32],
   threads: 1024,
   registers: 32,
@@ -56,6 +68,7 @@ export function registerTiled(tile: Pair, threadRows: 4 | 8 | 16, depth: 8 | 16)
   const registers = threadRows === 16 ? 240 : 128;
   return config('registers', tile, {
     name: `registers ${tile.join('x')}x${depth}, ${threadRows}x8 a thread`,
+    arithmetic: 'fma',
     warpTile: [4 * threadRows, 64],
     stages: 2,
     threads,
@@ -76,6 +89,7 @@ export function warpMma(tile: Pair, warpTile: Pair, stages: number): KernelConfi
   const threads = (32 * tile[0] * tile[1]) / (warpTile[0] * warpTile[1]);
   const registers = stages === 1 || warpTile[0] === 32 ? 128 : warpTile[1] === 32 ? 168 : 248;
   return config(stages === 1 ? 'mma' : 'pipelined', tile, {
+    arithmetic: 'multistage',
     warpTile,
     stages,
     threads,
@@ -93,6 +107,7 @@ export function warpMma(tile: Pair, warpTile: Pair, stages: number): KernelConfi
 }
 
 export const PLAIN_WGMMA = config('wgmma', [128, 128], {
+  arithmetic: 'tma',
   warpTile: [64, 128],
   stages: 3,
   threads: 256,
@@ -108,6 +123,7 @@ export function persistent(architecture: Architecture, tileN: number, cluster: P
     Math.floor((maxSharedBytesPerBlock(architecture) - STORE_STAGING_BYTES) / eachBytes),
   );
   return config('hopper', [128, tileN], {
+    arithmetic: 'tma',
     warpTile: [64, tileN],
     stages,
     cluster,
@@ -118,6 +134,4 @@ export function persistent(architecture: Architecture, tileN: number, cluster: P
   });
 }
 
-export const usesTensorCores = ({ family }: KernelConfig): boolean =>
-  !['naive', 'shared', 'registers'].includes(family);
-export const usesTma = ({ family }: KernelConfig): boolean => ['wgmma', 'hopper', 'layer'].includes(family);
+export const usesTensorCores = ({ arithmetic }: KernelConfig): boolean => arithmetic !== 'fma';

@@ -139,6 +139,7 @@ export function configOfFit(fit: LayerFit): LayerConfig {
     ...fit,
     name: words.filter(Boolean).join(', '),
     family: 'layer',
+    arithmetic: 'tma',
     warpTile: swapped ? [fine, SLAB * slabs] : [SLAB * slabs, fine],
     cluster,
     splitK,

@@ -7,26 +7,15 @@ import { residentBlocks } from '../../residency.ts';
 import { streamingUs } from '../../roofline.ts';
 import { calibratedConstants } from '../calibration.ts';
 import { CostModel } from '../cost.ts';
-import type { Design, Tile } from '../designs.ts';
+import type { Tile } from '../designs.ts';
 import { contiguousAxes, type GemmProblem, INPUT_BYTES, VECTOR_BYTES } from '../problem.ts';
-import { describeTiling, type Tiling } from '../tiling.ts';
-import { type KernelConfig, STEP_BYTES, usesTensorCores, usesTma } from './configs.ts';
-import { isLayerConfig } from './layer.ts';
-import { layerCost } from './layer-cost.ts';
+import { describeTiling } from '../tiling.ts';
+import { type KernelConfig, STEP_BYTES, usesTensorCores } from './configs.ts';
+import { FAMILIES, type KernelCost } from './families.ts';
 import type { Matmul } from './matmul.ts';
 import { formBytes, operandForm } from './relayout.ts';
 
-export interface OwnCost {
-  /** With the copies that its operands need. */
-  readonly us: number;
-  /** The tiles that the busiest SM computes. */
-  readonly rounds: number;
-  readonly bytes: Tiling['bytes'];
-}
-
-// Passes through L1 for each multiply of a warp, in the two kernels that they bound. The naive one reads 2 lines of A
-// and 16 of B. The tiled one reads a word of B, and four of A in a broadcast that takes two passes.
-const PASSES_PER_MULTIPLY: Partial<Record<KernelConfig['family'], number>> = { naive: 18, shared: 1.5 };
+const readsShared = ({ family }: KernelConfig): boolean => FAMILIES[family].sharedMemory !== 'none';
 
 function tileOf({ architecture }: Gpu, dtype: Matmul['dtype'], config: KernelConfig): Tile {
   const {
@@ -36,7 +25,7 @@ function tileOf({ architecture }: Gpu, dtype: Matmul['dtype'], config: KernelCon
     registers,
     sharedBytes,
   } = config;
-  const design: Design = usesTma(config) ? 'tma' : usesTensorCores(config) ? 'multistage' : 'fma';
+  const design = config.arithmetic;
   const k = design === 'fma' ? (config.defines.TILE_K ?? 32) : STEP_BYTES / INPUT_BYTES[dtype];
   const rowsRead = ((m * n) / (warpM * warpN)) * (warpM + warpN);
   return {
@@ -52,7 +41,7 @@ function tileOf({ architecture }: Gpu, dtype: Matmul['dtype'], config: KernelCon
     registers,
     sharedBytes,
     resident: residentBlocks(architecture, { threads, registersPerThread: registers, sharedBytes }),
-    sharedReadBytes: config.family === 'naive' ? 0 : rowsRead * k * (design === 'fma' ? 4 : INPUT_BYTES[dtype]),
+    sharedReadBytes: !readsShared(config) ? 0 : rowsRead * k * (design === 'fma' ? 4 : INPUT_BYTES[dtype]),
   };
 }
 
@@ -74,9 +63,11 @@ const copiesUs = (gpu: Gpu, matmul: Matmul, config: KernelConfig): number =>
     return form.copy ? streamingUs(gpu, 2 * formBytes(form)) : 0;
   });
 
-export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): OwnCost {
-  if (isLayerConfig(config)) {
-    const { us, rounds, bytes } = layerCost(gpu, matmul, config);
+/** With the copies that its operands need. */
+export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): KernelCost {
+  const family = FAMILIES[config.family];
+  if (family.cost) {
+    const { us, rounds, bytes } = family.cost(gpu, matmul, config);
     return { us: us + copiesUs(gpu, matmul, config), rounds, bytes };
   }
   const problem = kernelProblem(matmul, config);
@@ -85,7 +76,7 @@ export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): Own
   const cost = new CostModel(gpu, problem, calibratedConstants(gpu, problem.dtype)).price(schedule);
   const { bytes } = describeTiling(gpu, problem, cost);
 
-  const passes = PASSES_PER_MULTIPLY[config.family];
+  const passes = family.passesPerMultiply;
   const warpMultiplies = (cost.sm.rounds * config.tile[0] * config.tile[1] * problem.k) / WARP_THREADS;
   const kernelUs = passes
     ? cost.fixedUs + (warpMultiplies * passes * SM_TIMING.wavefrontCycles) / gpu.boostMhz
@@ -98,7 +89,7 @@ export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): Own
     bytes: {
       memory: narrowing * bytes.memory,
       l2: narrowing * bytes.l2,
-      shared: config.family === 'naive' ? 0 : bytes.shared,
+      shared: readsShared(config) ? bytes.shared : 0,
     },
   };
 }
