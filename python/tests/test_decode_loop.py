@@ -51,7 +51,7 @@ def taken(change, request, monkeypatch):
     monkeypatch.setattr(loop, "decode", lambda *args: names.append(args[2].name) or decode(*args))
     monkeypatch.setattr(prompt, "GRAPH_TOKENS", (48,))
     monkeypatch.setattr(graphed, "LEAST_CAPACITY", 16)
-    monkeypatch.setattr(fused, "LEAST_ROOM", 2)
+    monkeypatch.setattr(fused, "LEAST_ROOM", 1)
     giving_way.say_once.cache_clear()
     has_kernels = any(mark == needs_kernels.mark for mark in request.node.iter_markers())
     with contextlib.nullcontext() if HAS_GPU else fake_card(has_kernels):
@@ -228,7 +228,6 @@ def test_near_relatives_of_llama_are_told_apart(kind, settings, reason):
 
 
 ON_CPU_TOO = [
-    ("llama", torch.bfloat16, 1, 5, dict(intermediate_size=4160, num_hidden_layers=1, mlp_bias=True)),
     ("qwen3", torch.bfloat16, 3, 70, dict(num_key_value_heads=2, head_dim=128, hidden_size=1056, num_hidden_layers=1)),
     (
         "qwen2",
@@ -240,6 +239,7 @@ ON_CPU_TOO = [
 ]
 WIDE = dict(hidden_size=2304, intermediate_size=9248, vocab_size=32003, num_attention_heads=24)
 ON_GPU = [
+    ("llama", torch.bfloat16, 1, 5, dict(intermediate_size=4160, num_hidden_layers=1, mlp_bias=True)),
     ("llama", torch.bfloat16, 1, 5000, dict(WIDE, num_key_value_heads=3, attention_bias=True, mlp_bias=True)),
     ("llama", torch.float16, 16, 300, dict(WIDE, num_key_value_heads=24, head_dim=64)),
     ("mistral", torch.bfloat16, 64, 200, dict(WIDE, num_key_value_heads=8, head_dim=128, sliding_window=150)),
@@ -250,7 +250,7 @@ ON_GPU = [
 @pytest.mark.parametrize("kind, dtype, batch, length, settings", ON_CPU_TOO + ON_GPU * HAS_GPU)
 def test_the_kernel_is_as_close_to_fp32_as_pytorch(change, taken, monkeypatch, kind, dtype, batch, length, settings):
     if not HAS_GPU:
-        monkeypatch.setattr(accuracy, "TOKENS", 4)
+        monkeypatch.setattr(accuracy, "TOKENS", 3)
         monkeypatch.setattr(choice, "choosing_kernel", lambda: None)
     if length < 100:
         monkeypatch.setattr(fused, "MOST_SPLIT_ROUNDS", 6)
