@@ -5,9 +5,9 @@ import {
   ACTIVATIONS,
   checkedMatmul,
   evenGroups,
+  type FusedGemm,
+  type FusedGemmRequest,
   INPUT_TYPES,
-  type Matmul,
-  type MatmulRequest,
   OUTPUT_TYPES,
 } from '../model/gemm/own/matmul.ts';
 import { LAYOUTS, MOST_GROUPS } from '../model/gemm/problem.ts';
@@ -48,5 +48,5 @@ export const productCommand = (name: string) =>
 export const groupRows = (m: number, given: readonly number[] | undefined): readonly number[] | undefined =>
   given?.length === 1 ? evenGroups(m, requireInteger('the number of groups', given[0]!, 1, MOST_GROUPS)) : given;
 
-export const matmulFrom = (shape: MatmulRequest, options: Partial<Matmul>): Matmul =>
+export const matmulFrom = (shape: FusedGemmRequest, options: Partial<FusedGemm>): FusedGemm =>
   checkedMatmul({ ...options, ...shape, groups: groupRows(shape.m, options.groups) });

@@ -1,7 +1,7 @@
 // cuBLAS at its best on one product.
 import { unique } from '../core/collections.ts';
 import { Cublas, type CublasProduct } from '../cuda/cublas.ts';
-import { type Matmul, operandBytes, ungated } from '../model/gemm/own/matmul.ts';
+import { type FusedGemm, operandBytes, ungated } from '../model/gemm/own/matmul.ts';
 import { type Operands, piecesOf } from './operands.ts';
 import type { Multiply, Runner } from './runner.ts';
 import { type Rival, timeInBursts } from './timing.ts';
@@ -14,7 +14,7 @@ const CHOOSING_ROUNDS = 3;
  */
 export function fastestCublas(
   runner: Runner,
-  matmul: Matmul,
+  matmul: FusedGemm,
   operands: Operands,
   options: Pick<CublasProduct, 'preciseFp8'> = {},
 ): Rival | null {

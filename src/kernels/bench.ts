@@ -1,6 +1,6 @@
 // Checks some of our kernels on one product, then times those that are right against cuBLAS.
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
-import { type Matmul, ungated } from '../model/gemm/own/matmul.ts';
+import { type FusedGemm, ungated } from '../model/gemm/own/matmul.ts';
 import { gemmWork } from '../model/gemm/problem.ts';
 import { fastestCublas } from './baseline.ts';
 import { type Accuracy, isRight, Operands } from './operands.ts';
@@ -23,7 +23,7 @@ export interface Trial extends Accuracy {
 
 export interface Bench {
   readonly device: string;
-  readonly product: Matmul;
+  readonly product: FusedGemm;
   readonly sustained: boolean;
   /** Null where cuBLAS cannot run the product. */
   readonly cublas: Timing | null;
@@ -38,7 +38,7 @@ export interface BenchOptions {
 
 export function benchConfigs(
   runner: Runner,
-  matmul: Matmul,
+  matmul: FusedGemm,
   configs: readonly KernelConfig[],
   options: BenchOptions = {},
 ): Bench {

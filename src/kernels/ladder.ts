@@ -1,8 +1,8 @@
 // One product through every kernel from naive to persistent: the model's side, and the measured one where there is a card.
 import type { Gpu } from '../hardware/gpu.ts';
 import { ladderRungs } from '../model/gemm/own/choose.ts';
-import type { Matmul } from '../model/gemm/own/matmul.ts';
 import type { KernelCost } from '../model/gemm/own/families.ts';
+import type { FusedGemm } from '../model/gemm/own/matmul.ts';
 import { priceConfig } from '../model/gemm/own/price.ts';
 import { predictGemmUs } from '../model/gemm/predict.ts';
 import { gemmWork } from '../model/gemm/problem.ts';
@@ -24,14 +24,14 @@ export interface LadderRung {
 
 export interface Ladder {
   readonly gpu: string;
-  readonly product: Matmul;
+  readonly product: FusedGemm;
   readonly cublas: { readonly modelUs: number; readonly measured: Timing | null };
   readonly rungs: readonly LadderRung[];
   /** The rungs whose instructions this card or type lacks. */
   readonly skipped: readonly string[];
 }
 
-export function ladder(gpu: Gpu, matmul: Matmul, runner: Runner | null): Ladder {
+export function ladder(gpu: Gpu, matmul: FusedGemm, runner: Runner | null): Ladder {
   const all = ladderRungs(gpu, matmul);
   const rungs = all.flatMap(({ title, config }) => (config ? { title, config } : []));
   const bench =

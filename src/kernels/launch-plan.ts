@@ -3,7 +3,7 @@ import { sumBy } from '../core/numbers.ts';
 import type { TiledMatrices } from '../cuda/tensor-map.ts';
 import { type KernelConfig, STEP_BYTES } from '../model/gemm/own/configs.ts';
 import { FAMILIES } from '../model/gemm/own/families.ts';
-import { type Matmul, operandBytes, rowAxis } from '../model/gemm/own/matmul.ts';
+import { type FusedGemm, operandBytes, rowAxis } from '../model/gemm/own/matmul.ts';
 import { formBytes, LINE_BYTES, type OperandForm, operandForm } from '../model/gemm/own/relayout.ts';
 import { INPUT_BYTES, VECTOR_BYTES } from '../model/gemm/problem.ts';
 import { dividedUp, plus, roundedUp, type Size, times } from './sizes.ts';
@@ -64,7 +64,13 @@ const NO_MAP = { kind: 'noMap' } as const;
 const start = (buffer: Pointer['buffer']): Pointer => ({ buffer, offsetBytes: 0 });
 const bytesOf = ({ matrices, rows, pitchBytes }: Prepared): Size => times(times(matrices, rows), pitchBytes);
 
-function prepared(matmul: Matmul, sizes: Sizes, config: KernelConfig, operand: 'a' | 'b', freeBytes: Size): Prepared {
+function prepared(
+  matmul: FusedGemm,
+  sizes: Sizes,
+  config: KernelConfig,
+  operand: 'a' | 'b',
+  freeBytes: Size,
+): Prepared {
   const form = operandForm(matmul, config, operand);
   const extent = operand === 'a' ? sizes.m : matmul.n;
   const [rows, columns] = form.kMajor ? [extent, sizes.k] : [sizes.k, extent];
@@ -75,7 +81,7 @@ function prepared(matmul: Matmul, sizes: Sizes, config: KernelConfig, operand: '
   return { ...form, rows, columns, pitchBytes, at };
 }
 
-function copyLaunch({ dtype }: Matmul, to: Prepared, from: Pointer): PlannedLaunch<Size> {
+function copyLaunch({ dtype }: FusedGemm, to: Prepared, from: Pointer): PlannedLaunch<Size> {
   const { matrices, rows, columns, pitchBytes } = to;
   const squares = times(dividedUp(rows, TRANSPOSED_SIDE), dividedUp(columns, TRANSPOSED_SIDE));
   const [entry, blocks, sizes] =
@@ -109,7 +115,7 @@ function copyLaunch({ dtype }: Matmul, to: Prepared, from: Pointer): PlannedLaun
   };
 }
 
-function blocksFor({ n, batch, groups }: Matmul, { m }: Sizes, config: KernelConfig, smCount: number): Size {
+function blocksFor({ n, batch, groups }: FusedGemm, { m }: Sizes, config: KernelConfig, smCount: number): Size {
   const { family, tile, cluster, splitK } = config;
   const [clusterBlocks, height] = [cluster[0] * cluster[1] * splitK, tile[0] * cluster[0]];
   const down = groups ? sumBy(groups, (rows) => Math.ceil(rows / height)) : dividedUp(m, height);
@@ -120,7 +126,7 @@ function blocksFor({ n, batch, groups }: Matmul, { m }: Sizes, config: KernelCon
   return times(groups ? most : dividedUp(tiles, dividedUp(tiles, most)), clusterBlocks);
 }
 
-function tensorMaps(matmul: Matmul, { m }: Sizes, config: KernelConfig, a: Prepared, b: Prepared): Argument<Size>[] {
+function tensorMaps(matmul: FusedGemm, { m }: Sizes, config: KernelConfig, a: Prepared, b: Prepared): Argument<Size>[] {
   const { n, batch, dtype, outputType } = matmul;
   const { tile, cluster } = config;
   const family = FAMILIES[config.family];
@@ -153,7 +159,7 @@ function tensorMaps(matmul: Matmul, { m }: Sizes, config: KernelConfig, a: Prepa
   return [load(a, tile[0], cluster[1]), load(b, tile[1], cluster[0]), ...further];
 }
 
-function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepared): KernelSource['defines'] {
+function definesFor(matmul: FusedGemm, config: KernelConfig, a: Prepared, b: Prepared): KernelSource['defines'] {
   const { dtype, outputType, activation, bias } = matmul;
   return {
     INPUT: `TYPE_${dtype.toUpperCase()}`,
@@ -167,7 +173,7 @@ function definesFor(matmul: Matmul, config: KernelConfig, a: Prepared, b: Prepar
   };
 }
 
-function planOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCount: number): LaunchPlan<Size> {
+function planOfSizes(matmul: FusedGemm, sizes: Sizes, config: KernelConfig, smCount: number): LaunchPlan<Size> {
   const { family } = config;
   const after = (operand: Prepared, bytes: Size): Size =>
     operand.copy ? plus(bytes, roundedUp(bytesOf(operand), 256)) : bytes;
@@ -193,11 +199,11 @@ function planOfSizes(matmul: Matmul, sizes: Sizes, config: KernelConfig, smCount
 }
 
 /** Numbers in give numbers out. */
-export const launchPlanFor = (matmul: Matmul, config: KernelConfig, smCount: number): LaunchPlan =>
+export const launchPlanFor = (matmul: FusedGemm, config: KernelConfig, smCount: number): LaunchPlan =>
   planOfSizes(matmul, matmul, config, smCount) as LaunchPlan;
 
 /** With the layer's rows left open, where the product has such an axis. */
-export function launchPlanForAnyRows(matmul: Matmul, config: KernelConfig, smCount: number): LaunchPlan<Size> {
+export function launchPlanForAnyRows(matmul: FusedGemm, config: KernelConfig, smCount: number): LaunchPlan<Size> {
   const axis = rowAxis(matmul);
   return planOfSizes(matmul, { m: matmul.m, k: matmul.k, ...(axis && { [axis]: 'rows' }) }, config, smCount);
 }

@@ -4,8 +4,8 @@ import {
   type Activation,
   checkedMatmul,
   evenGroups,
+  type FusedGemm,
   type InputType,
-  type Matmul,
   type OutputType,
 } from '../model/gemm/own/matmul.ts';
 import { LAYOUTS, type Layout } from '../model/gemm/problem.ts';
@@ -33,7 +33,7 @@ function requireLike(what: string, tensor: Tensor | undefined, shape: readonly n
     throw new InputError(`${what} must be ${dtype} [${shape}], not ${tensor.dtype} [${tensor.shape}]`);
 }
 
-export function matmulOf(a: Tensor, b: Tensor, options: MatmulOptions): { matmul: Matmul; shape: number[] } {
+export function matmulOf(a: Tensor, b: Tensor, options: MatmulOptions): { matmul: FusedGemm; shape: number[] } {
   const { layout = 'NT', scale = 1, bias, activation, out, groupEnds } = options;
   requireOneOf('the layout', layout, LAYOUTS);
   const shapes = `A is [${a.shape}] and B is [${b.shape}]`;

@@ -2,7 +2,7 @@
 import { randomBytes } from 'node:crypto';
 import { clamp, sum } from '../core/numbers.ts';
 import { float32 } from '../cuda/kernel.ts';
-import { ACTIVATIONS, type InputType, type Matmul, operandBytes } from '../model/gemm/own/matmul.ts';
+import { ACTIVATIONS, type FusedGemm, type InputType, operandBytes } from '../model/gemm/own/matmul.ts';
 import { INPUT_BYTES } from '../model/gemm/problem.ts';
 import type { MatmulAddresses, Multiply, Runner } from './runner.ts';
 import type { KernelSource } from './sources.ts';
@@ -18,7 +18,7 @@ const GRID_STRIDE = { blocks: 1024, threads: 256 };
 const ROUNDING = { bf16: 4e-3, fp16: 6e-4, fp32: 1e-6 };
 
 /** What summing may lose, over the root of the terms' squares. Tensor cores truncate, so their loss grows with k. */
-function summingError({ dtype, k }: Matmul): number {
+function summingError({ dtype, k }: FusedGemm): number {
   if (dtype === 'fp8') return 2e-3 + 1.5e-5 * k;
   return (dtype === 'tf32' ? 3e-3 : 2e-5) + 3e-8 * k;
 }
@@ -41,7 +41,7 @@ export function fillRandom(runner: Runner, address: bigint, type: InputType, ele
 }
 
 /** Each matrix of a batch, or each group that has rows, as a product of its own. */
-export function piecesOf(matmul: Matmul, at: MatmulAddresses): { rows: number; at: MatmulAddresses }[] {
+export function piecesOf(matmul: FusedGemm, at: MatmulAddresses): { rows: number; at: MatmulAddresses }[] {
   const { m, n, k, batch, groups, dtype, outputType } = matmul;
   let top = 0;
   return (groups ?? Array<number>(batch).fill(m)).flatMap((rows, index) => {
@@ -60,7 +60,7 @@ export class Operands {
   /** `cold` makes enough sets that none is still in L2 when its turn comes again. */
   constructor(
     private readonly runner: Runner,
-    private readonly matmul: Matmul,
+    private readonly matmul: FusedGemm,
     cold: boolean,
   ) {
     const { device } = runner;

@@ -6,7 +6,7 @@ import type { DeviceKernel, KernelArgument } from '../cuda/kernel.ts';
 import { encodeTensorMap, MAP_BYTES } from '../cuda/tensor-map.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
-import type { Matmul } from '../model/gemm/own/matmul.ts';
+import type { FusedGemm } from '../model/gemm/own/matmul.ts';
 import { cardOf } from './card.ts';
 import { type Argument, launchPlanFor, type Pointer } from './launch-plan.ts';
 import { compile, type KernelSource } from './sources.ts';
@@ -88,7 +88,7 @@ export class Runner {
   }
 
   /** Preparing may move the workspace, so capture graphs only after the last of these. */
-  prepare(matmul: Matmul, config: KernelConfig): Multiply & { readonly registers: number } {
+  prepare(matmul: FusedGemm, config: KernelConfig): Multiply & { readonly registers: number } {
     const { launches, workspaceBytes } = launchPlanFor(matmul, config, this.device.smCount);
     const kernels = launches.map(({ source, entry }) => this.kernel(source, entry));
     this.reserve(workspaceBytes);

@@ -8,9 +8,9 @@ import { canStage, type LayerDesign, layerConfig } from '../model/gemm/own/layer
 import {
   ACTIVATIONS,
   checkedMatmul,
+  type FusedGemm,
+  type FusedGemmRequest,
   INPUT_TYPES,
-  type Matmul,
-  type MatmulRequest,
   matmulName,
   OUTPUT_TYPES,
 } from '../model/gemm/own/matmul.ts';
@@ -19,7 +19,7 @@ import { type Accuracy, Operands } from './operands.ts';
 import type { Runner } from './runner.ts';
 
 export interface Case {
-  readonly matmul: Matmul;
+  readonly matmul: FusedGemm;
   readonly config: KernelConfig;
 }
 
@@ -71,8 +71,8 @@ export function checkCases(gpu: Gpu): Case[] {
   const cases: Case[] = [];
   const add = (
     sizes: readonly (readonly number[])[],
-    request: Partial<MatmulRequest>,
-    configsFor: (matmul: Matmul) => readonly KernelConfig[],
+    request: Partial<FusedGemmRequest>,
+    configsFor: (matmul: FusedGemm) => readonly KernelConfig[],
   ): void => {
     for (const [m, n, k] of sizes) {
       const matmul = checkedMatmul({ m: m!, n: n!, k: k!, ...request });
@@ -80,15 +80,15 @@ export function checkCases(gpu: Gpu): Case[] {
     }
   };
   const isHopper = gpu.architecture.family === 'hopper';
-  const rungs = (matmul: Matmul): KernelConfig[] => ladderRungs(gpu, matmul).flatMap(({ config }) => config ?? []);
+  const rungs = (matmul: FusedGemm): KernelConfig[] => ladderRungs(gpu, matmul).flatMap(({ config }) => config ?? []);
   // One fixed configuration of each family that some card uses, which keeps compilations few.
-  const paths = (matmul: Matmul): KernelConfig[] =>
+  const paths = (matmul: FusedGemm): KernelConfig[] =>
     rungs({ ...matmul, m: 4096, n: 4096, k: 4096 }).filter(({ family }) =>
       ['registers', 'pipelined', 'hopper'].includes(family),
     );
   const layers =
     (count: number) =>
-    (matmul: Matmul): KernelConfig[] =>
+    (matmul: FusedGemm): KernelConfig[] =>
       LAYER_DESIGNS.slice(0, isHopper && matmul.dtype !== 'fp32' ? count : 0)
         .filter(({ staged }) => !staged || canStage(matmul))
         .flatMap((each) => layerConfig(gpu, matmul, each) ?? []);

@@ -2,14 +2,14 @@
 import { mean } from '../core/numbers.ts';
 import { parseShape } from '../core/values.ts';
 import { rankConfigs } from '../model/gemm/own/choose.ts';
-import { checkedMatmul, type MatmulRequest, withGradients } from '../model/gemm/own/matmul.ts';
+import { checkedMatmul, type FusedGemmRequest, withGradients } from '../model/gemm/own/matmul.ts';
 import type { Layout } from '../model/gemm/problem.ts';
 import { type Bench, benchConfigs } from './bench.ts';
 import type { Runner } from './runner.ts';
 
 interface Goal {
   readonly title: string;
-  readonly products: readonly MatmulRequest[];
+  readonly products: readonly FusedGemmRequest[];
   readonly sustained?: boolean;
   /** For the geometric mean of the ratios, and for each one. */
   readonly leastMean?: number;
@@ -24,7 +24,7 @@ export interface GoalResult extends Omit<Goal, 'products'> {
   readonly holds: boolean;
 }
 
-const cube = (side: number): MatmulRequest => ({ m: side, n: side, k: side });
+const cube = (side: number): FusedGemmRequest => ({ m: side, n: side, k: side });
 const CUBES = [2048, 4096, 8192].map(cube);
 // biome-ignore format: a list
 const LLAMA = [[2048, 2048], [8192, 2048], [2048, 8192]].flatMap(([n, k]) => withGradients(checkedMatmul({ m: 8192, n: n!, k: k! })));
@@ -32,7 +32,7 @@ const LLAMA = [[2048, 2048], [8192, 2048], [2048, 8192]].flatMap(([n, k]) => wit
 const DECODE = [1, 16, 64].flatMap((m) => [[2048, 2048], [4096, 4096], [6144, 4096], [4096, 14336], [28672, 4096]].map(([n, k]) => ({ m, n: n!, k: k! })));
 const VOCABULARY = withGradients(checkedMatmul({ m: 4096, n: 50257, k: 768 }));
 
-const shapes = (layout: Layout, list: string): MatmulRequest[] =>
+const shapes = (layout: Layout, list: string): FusedGemmRequest[] =>
   list.split(/\s+/).map((shape) => ({ ...parseShape(shape), layout }));
 
 // Layers of public models, at 2 to 6,000 tokens, and some of their gradients.

@@ -1,7 +1,7 @@
 // Tunes a profile's most promising products, and says which beat cuBLAS by enough to be worth an op.
 import { sumBy } from '../core/numbers.ts';
 import { rankConfigs } from '../model/gemm/own/choose.ts';
-import type { Matmul } from '../model/gemm/own/matmul.ts';
+import type { FusedGemm } from '../model/gemm/own/matmul.ts';
 import type { ChosenKernel } from './emit/row-ranges.ts';
 import type { Runner } from './runner.ts';
 import { type Tuning, tune } from './tuning.ts';
@@ -17,8 +17,8 @@ export interface TunedProduct extends Tuning {
 
 export function tuneProducts(
   runner: Runner,
-  products: readonly { matmul: Matmul; callsPerStep: number }[],
-  progress: (matmul: Matmul) => void,
+  products: readonly { matmul: FusedGemm; callsPerStep: number }[],
+  progress: (matmul: FusedGemm) => void,
 ): { products: TunedProduct[]; wonUs: number; winners: ChosenKernel[] } {
   const tuned = products.map(({ matmul, callsPerStep }): TunedProduct => {
     progress(matmul);

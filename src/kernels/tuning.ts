@@ -3,7 +3,7 @@ import { maxBy } from '../core/collections.ts';
 import type { Gpu } from '../hardware/gpu.ts';
 import { rankConfigs } from '../model/gemm/own/choose.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
-import { type Matmul, matmulName } from '../model/gemm/own/matmul.ts';
+import { type FusedGemm, matmulName } from '../model/gemm/own/matmul.ts';
 import { cachePath, readCacheFile, writeCacheFile } from '../node/cache.ts';
 import { type Bench, benchConfigs, type Trial } from './bench.ts';
 import type { Runner } from './runner.ts';
@@ -17,7 +17,7 @@ export interface Tuning extends Bench {
   readonly storedAt: string | null;
 }
 
-const storePath = ({ name, smCount }: Gpu, matmul: Matmul): string =>
+const storePath = ({ name, smCount }: Gpu, matmul: FusedGemm): string =>
   cachePath('tuning', `${name}, ${smCount} SMs, ${matmulName(matmul)}`, 'json');
 
 function storedName(path: string): unknown {
@@ -29,13 +29,13 @@ function storedName(path: string): unknown {
 }
 
 /** The remembered winner, or else the planner's choice. A stored name only ever selects among the valid ones. */
-export function configFor(gpu: Gpu, matmul: Matmul): KernelConfig {
+export function configFor(gpu: Gpu, matmul: FusedGemm): KernelConfig {
   const ranked = rankConfigs(gpu, matmul);
   const stored = storedName(storePath(gpu, matmul));
   return ranked.find(({ name }) => name === stored) ?? ranked[0]!;
 }
 
-export function tune(runner: Runner, matmul: Matmul): Tuning {
+export function tune(runner: Runner, matmul: FusedGemm): Tuning {
   const bench = benchConfigs(runner, matmul, rankConfigs(runner.gpu, matmul).slice(0, CANDIDATES), { rounds: 9 });
   const winner =
     maxBy(

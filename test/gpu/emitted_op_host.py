@@ -16,7 +16,7 @@ torch.cuda.get_device_name = lambda device: f"card {device}"
 
 
 def kernel_at(rows, n=512, k=256, device=0):
-    return kernels.kernel_for(kernels.Matmul(rows, n, k, "bf16", "NT"), device)
+    return kernels.kernel_for(kernels.FusedGemm(rows, n, k, "bf16", "NT"), device)
 
 
 assert all(rows in kernel_at(rows).rows for rows in range(1, 257))

@@ -2,7 +2,7 @@
 import { groupBy } from '../../src/core/collections.ts';
 import { findGpu } from '../../src/hardware/lookup.ts';
 import { type LayerConfig, layerConfig } from '../../src/model/gemm/own/layer.ts';
-import { checkedMatmul, type Matmul } from '../../src/model/gemm/own/matmul.ts';
+import { checkedMatmul, type FusedGemm } from '../../src/model/gemm/own/matmul.ts';
 import type { Layout } from '../../src/model/gemm/problem.ts';
 
 export const LAYER_TIMINGS = 'data/layer/h100-sxm.csv.gz';
@@ -11,12 +11,12 @@ export const TIMINGS_HEADER =
   'layout,m,n,k,gated,cublas_us,us,swapped,warpgroups,slabs,fine,split,cluster_m,cluster_n,resident,depth,staged,persistent';
 
 export interface TimedProduct {
-  readonly matmul: Matmul;
+  readonly matmul: FusedGemm;
   readonly cublasUs: number;
   readonly timings: readonly { readonly config: LayerConfig; readonly us: number }[];
 }
 
-export function timingRow(matmul: Matmul, cublasUs: number, us: number, { design }: LayerConfig): string {
+export function timingRow(matmul: FusedGemm, cublasUs: number, us: number, { design }: LayerConfig): string {
   const { swapped, warpgroups, slabs, fine, splitK, cluster, resident, depth, staged, persistent } = design;
   const product = [matmul.m, matmul.n, matmul.k, matmul.gated ?? false, cublasUs.toPrecision(4), us.toPrecision(4)];
   const choices = [swapped, warpgroups, slabs, fine, splitK, ...cluster, resident, depth, staged, persistent];

@@ -4,7 +4,7 @@ import { duration } from '../../core/format.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { rankConfigs } from '../../model/gemm/own/choose.ts';
-import { checkedMatmul, INPUT_TYPES, type Matmul, MOST_SIZE } from '../../model/gemm/own/matmul.ts';
+import { checkedMatmul, type FusedGemm, INPUT_TYPES, MOST_SIZE } from '../../model/gemm/own/matmul.ts';
 import { priceConfig } from '../../model/gemm/own/price.ts';
 import { misalignedAxes } from '../../model/gemm/problem.ts';
 import type { Warning } from '../../profile/profile.ts';
@@ -42,7 +42,7 @@ export function productTable(workload: Workload): ProductRow[] {
 
 export interface Prospect {
   readonly row: ProductRow;
-  readonly matmul: Matmul;
+  readonly matmul: FusedGemm;
   /** Its traced time in a step, less what the model gives warpsight's kernel. */
   readonly gainUs: number;
 }

@@ -3,13 +3,13 @@ import type { Gpu } from '../../hardware/gpu.ts';
 import { rankConfigs } from '../../model/gemm/own/choose.ts';
 import type { KernelConfig } from '../../model/gemm/own/configs.ts';
 import { isLayerConfig } from '../../model/gemm/own/layer.ts';
-import { type Matmul, rowAxis } from '../../model/gemm/own/matmul.ts';
+import { type FusedGemm, rowAxis } from '../../model/gemm/own/matmul.ts';
 import { priceConfig } from '../../model/gemm/own/price.ts';
 import { operandForm } from '../../model/gemm/own/relayout.ts';
 import { misalignedAxes } from '../../model/gemm/problem.ts';
 
 export interface ChosenKernel {
-  readonly matmul: Matmul;
+  readonly matmul: FusedGemm;
   /** For the product's own rows. Without one, those rows are planned like any others. */
   readonly config: KernelConfig | null;
 }
@@ -37,7 +37,7 @@ const SHORT_US = 10;
  * Where the planner's choice beat cuBLAS in nearly every timing on an H100. Elsewhere the two are level, since both
  * run at the tensor cores' rate.
  */
-function isLikelyFaster(gpu: Gpu, matmul: Matmul, config: KernelConfig): boolean {
+function isLikelyFaster(gpu: Gpu, matmul: FusedGemm, config: KernelConfig): boolean {
   if (gpu.architecture.family !== 'hopper' || matmul.dtype === 'fp32') return false;
   if (matmul.gated) return true;
   const needsCopy = (['a', 'b'] as const).some((operand) => operandForm(matmul, config, operand).copy);

@@ -54,9 +54,9 @@ def _has_kernel(shape: Size, weight_shape: Size, dtype: str, bias_shape: Size | 
         return False
     rows, (n, k) = math.prod(shape[:-1]), weight_shape
     products = [
-        kernels.Matmul(rows, n, k, dtype, "NT", bias_shape is not None),
-        kernels.Matmul(rows, k, n, dtype, "NN"),
-        kernels.Matmul(n, k, rows, dtype, "TN"),
+        kernels.FusedGemm(rows, n, k, dtype, "NT", bias_shape is not None),
+        kernels.FusedGemm(rows, k, n, dtype, "NN"),
+        kernels.FusedGemm(n, k, rows, dtype, "TN"),
     ]
     return bias_shape in (None, (n,)) and any(kernels.kernel_for(product, device) for product in products)
 

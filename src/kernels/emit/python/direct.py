@@ -27,7 +27,9 @@ def _plan(
     if dtype not in (torch.bfloat16, torch.float16):
         return Unfit
     rows, (n, k) = math.prod(shape[:-1]), weight_shape
-    kernel = kernels.kernel_for(kernels.Matmul(rows, n, k, kernels.type_name(dtype), "NT", has_bias, 0, gate), device)
+    kernel = kernels.kernel_for(
+        kernels.FusedGemm(rows, n, k, kernels.type_name(dtype), "NT", has_bias, 0, gate), device
+    )
     if not kernel:
         return None
     entry = kernels.entry_of(kernel)

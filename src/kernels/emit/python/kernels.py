@@ -29,7 +29,7 @@ TYPES = {
 _TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 
 
-class Matmul(NamedTuple):
+class FusedGemm(NamedTuple):
     """C [m, n] = A [m, k] @ B [k, n]. The size that is 0 is the layer's rows, which come at run time."""
 
     m: int
@@ -41,10 +41,10 @@ class Matmul(NamedTuple):
     groups: int = 0
     gate: str | None = None
 
-    def with_rows(self, rows: int) -> "Matmul":
+    def with_rows(self, rows: int) -> "FusedGemm":
         return self._replace(m=self.m or rows, k=self.k or rows)
 
-    def split(self) -> tuple["Matmul", int]:
+    def split(self) -> tuple["FusedGemm", int]:
         """The product with its rows left open, and those. A weight's gradient sums over them."""
         return (self._replace(k=0), self.k) if self.layout == "TN" else (self._replace(m=0), self.m)
 
@@ -53,7 +53,7 @@ class Matmul(NamedTuple):
 class Kernel:
     path: Path
     digest: str
-    product: Matmul
+    product: FusedGemm
     rows: range
     # The rows that its file was asked or tuned for.
     own_rows: int | None
@@ -75,7 +75,7 @@ def _read(path: Path) -> list[Kernel]:
     about = json.loads(first_line[len(MARK) :])
     groups = tuple(about["groups"] or ())
     sizes = (about[name] for name in ("m", "n", "k", "dtype", "layout", "bias"))
-    product, _ = Matmul._make((*sizes, len(groups), about["gate"])).split()
+    product, _ = FusedGemm._make((*sizes, len(groups), about["gate"])).split()
     return [
         Kernel(
             path=path,
@@ -177,7 +177,7 @@ def usable_on(device: int) -> list[Kernel]:
 
 
 @functools.lru_cache(4096)
-def kernel_for(product: Matmul, device: int) -> Kernel | None:
+def kernel_for(product: FusedGemm, device: int) -> Kernel | None:
     wanted, rows = product.split()
     fitting = [kernel for kernel in usable_on(device) if kernel.product == wanted and rows in kernel.rows]
     return max(fitting, key=lambda kernel: kernel.own_rows == rows, default=None)
@@ -205,7 +205,7 @@ def find(
     if not (fits and a.is_cuda and m * n * k > 0 and (up is None or is_transposed(up))):
         return None
     layout = "".join("T" if is_transposed(matrix) else "N" for matrix in (a, b))
-    return kernel_for(Matmul(m, n, k, type_name(a.dtype), layout, bias is not None, groups, gate), a.get_device())
+    return kernel_for(FusedGemm(m, n, k, type_name(a.dtype), layout, bias is not None, groups, gate), a.get_device())
 
 
 def _packed(matrix: Tensor) -> Tensor:

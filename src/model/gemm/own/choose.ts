@@ -3,17 +3,17 @@ import { InputError } from '../../../core/input-error.ts';
 import type { Gpu } from '../../../hardware/gpu.ts';
 import { type KernelConfig, NAIVE, PLAIN_WGMMA, SHARED, warpMma } from './configs.ts';
 import { FAMILIES, hasWarpMma, hasWgmma, pipelinedConfigs, REGISTER_TILED } from './families.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 import { priceConfig } from './price.ts';
 
 /** Sharing A measures 1% faster than sharing a wider B, though it saves less traffic. So it is priced no higher. */
-function rankingUs(gpu: Gpu, matmul: Matmul, config: KernelConfig): number {
+function rankingUs(gpu: Gpu, matmul: FusedGemm, config: KernelConfig): number {
   const own = priceConfig(gpu, matmul, config);
   const twin = config.cluster[1] === 2 && priceConfig(gpu, matmul, { ...config, cluster: [2, 1] });
   return twin && own.rounds <= twin.rounds ? Math.min(own.us, twin.us) : own.us;
 }
 
-export function rankConfigs(gpu: Gpu, matmul: Matmul): KernelConfig[] {
+export function rankConfigs(gpu: Gpu, matmul: FusedGemm): KernelConfig[] {
   const byPrice = (configs: readonly KernelConfig[]): KernelConfig[] =>
     configs
       .map((config) => ({ config, us: rankingUs(gpu, matmul, config) }))
@@ -35,7 +35,7 @@ export interface Rung {
   readonly config: KernelConfig | null;
 }
 
-export function ladderRungs(gpu: Gpu, matmul: Matmul): Rung[] {
+export function ladderRungs(gpu: Gpu, matmul: FusedGemm): Rung[] {
   const [warp, warpgroup] = [hasWarpMma(gpu, matmul), hasWgmma(gpu, matmul)];
   return [
     { title: 'naive', config: NAIVE },

@@ -8,7 +8,7 @@ import { type FamilyName, type KernelConfig, persistent, registerTiled, warpMma 
 import { canStage, type LayerConfig, SLAB } from './layer.ts';
 import { layerCost } from './layer-cost.ts';
 import { layerConfigs } from './layer-designs.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 
 export interface KernelCost {
   readonly us: number;
@@ -22,9 +22,9 @@ export type FurtherMap = 'up' | { readonly storedRows: number } | null;
 
 export interface Family<Config extends KernelConfig = KernelConfig> {
   /** What it offers for a product: nothing where it does not serve it. Only the ladder runs a family without this. */
-  configs?(gpu: Gpu, matmul: Matmul): readonly Config[];
+  configs?(gpu: Gpu, matmul: FusedGemm): readonly Config[];
   /** Its own model of its time, by which its configurations come ranked. Otherwise the planner's is used. */
-  cost?(gpu: Gpu, matmul: Matmul, config: Config): KernelCost;
+  cost?(gpu: Gpu, matmul: FusedGemm, config: Config): KernelCost;
   /** Passes through L1 for each multiply of a warp, where those bound it. */
   readonly passesPerMultiply?: number;
   /** Its tiles are in dynamic shared memory, unless this says otherwise. */
@@ -34,10 +34,10 @@ export interface Family<Config extends KernelConfig = KernelConfig> {
   /** How many clusters run at once and share out the tiles. Null, or left out, where each tile gets a cluster. */
   persistentClusters?(config: Config, smCount: number): number | null;
   /** The source's parameters that depend on the product. */
-  defines?(matmul: Matmul): Record<string, number>;
+  defines?(matmul: FusedGemm): Record<string, number>;
   /** Whether TMA fetches small pieces of an operand that is no long stream. */
   readonly startsWithSmallFetches?: true;
-  furtherMaps?(matmul: Matmul, config: Config): readonly FurtherMap[];
+  furtherMaps?(matmul: FusedGemm, config: Config): readonly FurtherMap[];
 }
 
 // biome-ignore format: a list
@@ -60,17 +60,17 @@ export const pipelinedConfigs = (architecture: Architecture): KernelConfig[] =>
     warpMma([64, 64], [32, 32], 4),
   ].filter(({ sharedBytes }) => sharedBytes <= maxSharedBytesPerBlock(architecture));
 
-export const hasWgmma = ({ architecture }: Gpu, { dtype }: Matmul): boolean =>
+export const hasWgmma = ({ architecture }: Gpu, { dtype }: FusedGemm): boolean =>
   architecture.family === 'hopper' && dtype !== 'fp32';
 
-export const hasWarpMma = ({ architecture }: Gpu, { dtype }: Matmul): boolean =>
+export const hasWarpMma = ({ architecture }: Gpu, { dtype }: FusedGemm): boolean =>
   dtype !== 'fp32' && Number(architecture.computeCapability) >= (dtype === 'fp8' ? 8.9 : 8);
 
 /** TMA cannot describe other rows. */
-const hasAlignedOutput = ({ n, outputType }: Matmul): boolean => (n * INPUT_BYTES[outputType]) % VECTOR_BYTES === 0;
+const hasAlignedOutput = ({ n, outputType }: FusedGemm): boolean => (n * INPUT_BYTES[outputType]) % VECTOR_BYTES === 0;
 
 /** The persistent kernel keeps batches and groups, and large outputs that the layer kernel could not store well. */
-function suitsLayerKernel(gpu: Gpu, matmul: Matmul): boolean {
+function suitsLayerKernel(gpu: Gpu, matmul: FusedGemm): boolean {
   const { m, n, batch, groups } = matmul;
   const isSmall = m <= 64 || Math.ceil(m / 128) * Math.ceil(n / 64) <= gpu.smCount / 4;
   return batch === 1 && !groups && (canStage(matmul) || isSmall || Boolean(matmul.gated));

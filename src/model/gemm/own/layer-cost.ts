@@ -8,7 +8,7 @@ import { INPUT_BYTES, VECTOR_BYTES } from '../problem.ts';
 import { STEP_BYTES } from './configs.ts';
 import { isTurned, type LayerFit, SLAB, stepCount, tileCount } from './layer.ts';
 import FITTED from './layer-constants.json' with { type: 'json' };
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 import { copiedPitchBytes } from './relayout.ts';
 
 export type LayerConstants = typeof FITTED;
@@ -40,7 +40,7 @@ interface Placement {
   readonly busySms: number;
 }
 
-function placementOf(gpu: Gpu, matmul: Matmul, fit: LayerFit): Placement {
+function placementOf(gpu: Gpu, matmul: FusedGemm, fit: LayerFit): Placement {
   const { tile, slots, design } = fit;
   const { cluster, splitK } = design;
   const clusters = tileCount(matmul, tile, cluster);
@@ -55,7 +55,7 @@ function placementOf(gpu: Gpu, matmul: Matmul, fit: LayerFit): Placement {
   };
 }
 
-function trafficOf(gpu: Gpu, matmul: Matmul, fit: LayerFit, { waves }: Placement, constants: LayerConstants) {
+function trafficOf(gpu: Gpu, matmul: FusedGemm, fit: LayerFit, { waves }: Placement, constants: LayerConstants) {
   const { m, n, gated, outputType } = matmul;
   const { tile, design } = fit;
   const { cluster } = design;
@@ -79,7 +79,7 @@ function trafficOf(gpu: Gpu, matmul: Matmul, fit: LayerFit, { waves }: Placement
  * line are merged. Clusters land on GPCs in no fixed order, so this counts the tiles that a random handful would read.
  */
 function gpcStepRows(
-  { m, n, layout }: Matmul,
+  { m, n, layout }: FusedGemm,
   { tile, stepRows, design, slots }: LayerFit,
   { together }: Placement,
   constants: LayerConstants,
@@ -116,7 +116,7 @@ function tensorStepUs(gpu: Gpu, fit: LayerFit, constants: LayerConstants): numbe
 }
 
 /** Sums are added across a cluster where K is split, and leave the SM. */
-function endingUs(matmul: Matmul, fit: LayerFit, constants: LayerConstants): number {
+function endingUs(matmul: FusedGemm, fit: LayerFit, constants: LayerConstants): number {
   const { tile, design } = fit;
   const { splitK } = design;
   const outputKb = (tile[0] * tile[1] * INPUT_BYTES[matmul.outputType]) / 1000;
@@ -141,7 +141,7 @@ function straddling(offsetBytes: number, constants: LayerConstants): number {
 
 /** One step's copies into a block: what it asks for, in how many boxes, and what arrives, its neighbours' part too. */
 function copyStepUs(
-  matmul: Matmul,
+  matmul: FusedGemm,
   { tile, stepRows, design: { cluster } }: LayerFit,
   constants: LayerConstants,
 ): number {
@@ -164,7 +164,7 @@ function copyStepUs(
   );
 }
 
-export function layerCost(gpu: Gpu, matmul: Matmul, fit: LayerFit, constants = FITTED): LayerCost {
+export function layerCost(gpu: Gpu, matmul: FusedGemm, fit: LayerFit, constants = FITTED): LayerCost {
   const { design, stages } = fit;
   const { cluster, splitK } = design;
   const placement = placementOf(gpu, matmul, fit);

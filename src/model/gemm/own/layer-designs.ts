@@ -20,7 +20,7 @@ import {
   tileOfDesign,
 } from './layer.ts';
 import { layerCost } from './layer-cost.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 
 type Spread = Pick<LayerDesign, 'cluster' | 'splitK' | 'resident'> & { readonly slots: number };
 
@@ -41,9 +41,9 @@ function fineSides(extent: number): number[] {
 }
 
 /** With both operands turned, only sides in steps of 64 load well, so even the largest tiles are worth having. */
-const turnsBoth = (matmul: Matmul): boolean => isTurned(matmul, 'a') && isTurned(matmul, 'b');
+const turnsBoth = (matmul: FusedGemm): boolean => isTurned(matmul, 'a') && isTurned(matmul, 'b');
 
-function shapesFor(matmul: Matmul): LayerShape[] {
+function shapesFor(matmul: FusedGemm): LayerShape[] {
   const of = (swapped: boolean, warpgroups: number, slabs: number): LayerShape[] =>
     fineSides(swapped ? matmul.m : matmul.n).map((fine) => ({ swapped, warpgroups, slabs, fine }));
   return [
@@ -70,7 +70,7 @@ const spreadsOn = (gpu: Gpu): Spread[] =>
 
 type Ending = 'direct' | 'staged' | 'persistent';
 
-function endingsOf(matmul: Matmul, shape: LayerShape, spread: Spread, tiles: number): Ending[] {
+function endingsOf(matmul: FusedGemm, shape: LayerShape, spread: Spread, tiles: number): Ending[] {
   const { fine, swapped, warpgroups, slabs } = shape;
   const { cluster, splitK, resident, slots } = spread;
   // Over many tiles, or with both operands turned, a pair of blocks loses much by sharing the smaller operand.
@@ -86,7 +86,7 @@ function endingsOf(matmul: Matmul, shape: LayerShape, spread: Spread, tiles: num
   return sharesWell && warpgroups > 1 && (slabs === 1 || turnsBoth(matmul)) ? [...endings, 'persistent'] : endings;
 }
 
-function* layerFits(gpu: Gpu, matmul: Matmul): Generator<LayerFit> {
+function* layerFits(gpu: Gpu, matmul: FusedGemm): Generator<LayerFit> {
   const { m, n } = matmul;
   const [spreads, steps] = [spreadsOn(gpu), stepCount(matmul)];
   // Designs that leave most of the card idle are only for products too small to fill it.
@@ -115,7 +115,7 @@ function* layerFits(gpu: Gpu, matmul: Matmul): Generator<LayerFit> {
 }
 
 /** The likely fastest first. */
-export function layerConfigs(gpu: Gpu, matmul: Matmul, count: number): LayerConfig[] {
+export function layerConfigs(gpu: Gpu, matmul: FusedGemm, count: number): LayerConfig[] {
   return Array.from(layerFits(gpu, matmul), (fit) => ({ fit, us: layerCost(gpu, matmul, fit).us }))
     .sort((a, b) => a.us - b.us)
     .slice(0, count)

@@ -5,7 +5,7 @@ import type { Gpu } from '../../../hardware/gpu.ts';
 import { activeClusters } from '../../clusters.ts';
 import { INPUT_BYTES, VECTOR_BYTES } from '../problem.ts';
 import { BARRIER_BYTES, type KernelConfig, type Pair, STEP_BYTES } from './configs.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 
 export interface LayerShape {
   /** Whether B, the weights, takes the tile's coarse side, which comes in slabs of 64. The other side is the fine one. */
@@ -71,22 +71,22 @@ const REGISTER_LIMITS = [
 export const tileOfDesign = ({ swapped, warpgroups, slabs, fine }: LayerShape): Pair =>
   swapped ? [fine, SLAB * warpgroups * slabs] : [SLAB * warpgroups * slabs, fine];
 
-export function tileCount({ m, n }: Matmul, tile: Pair, cluster: Pair): number {
+export function tileCount({ m, n }: FusedGemm, tile: Pair, cluster: Pair): number {
   return Math.ceil(m / (tile[0] * cluster[0])) * Math.ceil(n / (tile[1] * cluster[1]));
 }
 
-export const stepCount = ({ k, dtype }: Matmul): number => Math.ceil((k * INPUT_BYTES[dtype]) / STEP_BYTES);
+export const stepCount = ({ k, dtype }: FusedGemm): number => Math.ceil((k * INPUT_BYTES[dtype]) / STEP_BYTES);
 
 /** Whether the kernel sees K run across an operand's rows. Only 16-bit ones are read that way; others are copied first. */
-export const isTurned = ({ layout, dtype }: Matmul, operand: 'a' | 'b'): boolean =>
+export const isTurned = ({ layout, dtype }: FusedGemm, operand: 'a' | 'b'): boolean =>
   INPUT_BYTES[dtype] === 2 && (operand === 'a' ? layout[0] === 'T' : layout[1] === 'N');
 
 /** TMA stores 16-bit rows that are whole 16 bytes. */
-export const canStage = ({ n, outputType }: Matmul): boolean =>
+export const canStage = ({ n, outputType }: FusedGemm): boolean =>
   INPUT_BYTES[outputType] === 2 && (2 * n) % VECTOR_BYTES === 0;
 
 /** Null where the design does not fit an SM. */
-export function fitOf({ architecture }: Gpu, matmul: Matmul, design: LayerDesign, slots: number): LayerFit | null {
+export function fitOf({ architecture }: Gpu, matmul: FusedGemm, design: LayerDesign, slots: number): LayerFit | null {
   const { swapped, warpgroups, slabs, fine, splitK, resident, depth, staged, persistent } = design;
   const tile = tileOfDesign(design);
   const halves = matmul.gated ? 2 : 1;
@@ -164,7 +164,7 @@ export function configOfFit(fit: LayerFit): LayerConfig {
   };
 }
 
-export function layerConfig(gpu: Gpu, matmul: Matmul, design: LayerDesign): LayerConfig | null {
+export function layerConfig(gpu: Gpu, matmul: FusedGemm, design: LayerDesign): LayerConfig | null {
   const { cluster, splitK, resident } = design;
   const fit = fitOf(gpu, matmul, design, activeClusters(gpu, cluster[0] * cluster[1] * splitK, resident));
   return fit && configOfFit(fit);

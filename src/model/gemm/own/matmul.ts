@@ -10,7 +10,7 @@ export type OutputType = (typeof OUTPUT_TYPES)[number];
 export type Activation = (typeof ACTIVATIONS)[number];
 
 /** Its `groups` guide the choice of kernel. The kernel itself reads their sizes on the device. */
-export interface Matmul extends GemmProblem {
+export interface FusedGemm extends GemmProblem {
   readonly dtype: InputType;
   readonly outputType: OutputType;
   readonly activation: Activation;
@@ -19,14 +19,14 @@ export interface Matmul extends GemmProblem {
   readonly gated?: boolean;
 }
 
-export type MatmulRequest = Pick<Matmul, 'm' | 'n' | 'k'> & Partial<Matmul>;
+export type FusedGemmRequest = Pick<FusedGemm, 'm' | 'n' | 'k'> & Partial<FusedGemm>;
 
 export const MOST_SIZE = 2 ** 30;
 
 const defaultOutputType = (dtype: InputType): OutputType =>
   dtype === 'fp8' ? 'bf16' : dtype === 'tf32' ? 'fp32' : dtype;
 
-function checkedGated(matmul: Matmul, hasGroups: boolean): Matmul {
+function checkedGated(matmul: FusedGemm, hasGroups: boolean): FusedGemm {
   const { k, dtype, outputType, layout, batch, bias, activation } = matmul;
   const needs = [
     (INPUT_BYTES[dtype] !== 2 || outputType !== dtype) && 'bf16 or fp16, in and out',
@@ -39,7 +39,7 @@ function checkedGated(matmul: Matmul, hasGroups: boolean): Matmul {
   return matmul;
 }
 
-export function checkedMatmul(request: MatmulRequest): Matmul {
+export function checkedMatmul(request: FusedGemmRequest): FusedGemm {
   const { m, n, k, groups, batch = 1, dtype = 'bf16', layout = 'NT', bias = false } = request;
   const { activation = request.gated ? 'silu' : 'none', outputType = defaultOutputType(dtype) } = request;
   for (const [name, size] of Object.entries({ M: m, N: n, K: k, batch })) requireInteger(name, size, 1, MOST_SIZE);
@@ -59,7 +59,7 @@ export const evenGroups = (rows: number, count: number): number[] =>
   Array.from({ length: count }, (_, group) => Math.floor(rows / count) + (group < rows % count ? 1 : 0));
 
 /** A linear layer's product, then those for the gradients of its input and of its weights. */
-export function withGradients(forward: Matmul): Matmul[] {
+export function withGradients(forward: FusedGemm): FusedGemm[] {
   const { m, n, k, dtype } = forward;
   return [
     forward,
@@ -69,14 +69,14 @@ export function withGradients(forward: Matmul): Matmul[] {
 }
 
 /** Which size counts a linear layer's rows: M, or K in the gradient of its weights. */
-export const rowAxis = ({ layout, groups, batch }: Matmul): 'm' | 'k' | null =>
+export const rowAxis = ({ layout, groups, batch }: FusedGemm): 'm' | 'k' | null =>
   groups || batch > 1 || layout === 'TT' ? null : layout === 'TN' ? 'k' : 'm';
 
 /** The plain product that does a gated one's multiplications. */
-export const ungated = (matmul: Matmul): Matmul =>
+export const ungated = (matmul: FusedGemm): FusedGemm =>
   matmul.gated ? { ...matmul, n: 2 * matmul.n, activation: 'none', gated: false } : matmul;
 
-export function operandBytes(matmul: Matmul): Record<'a' | 'b' | 'c', number> {
+export function operandBytes(matmul: FusedGemm): Record<'a' | 'b' | 'c', number> {
   const { m, n, k, batch, groups, dtype, outputType } = matmul;
   return {
     a: batch * m * k * INPUT_BYTES[dtype],
@@ -98,7 +98,7 @@ export function matmulName({
   activation,
   bias,
   gated,
-}: Matmul): string {
+}: FusedGemm): string {
   const words = [
     `${m}x${n}x${k} ${dtype} ${layout}`,
     batch > 1 && `batch ${batch}`,

@@ -12,12 +12,12 @@ import { contiguousAxes, type GemmProblem, INPUT_BYTES, VECTOR_BYTES } from '../
 import { describeTiling } from '../tiling.ts';
 import { type KernelConfig, STEP_BYTES, usesTensorCores } from './configs.ts';
 import { FAMILIES, type KernelCost } from './families.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 import { formBytes, operandForm } from './relayout.ts';
 
 const readsShared = ({ family }: KernelConfig): boolean => FAMILIES[family].sharedMemory !== 'none';
 
-function tileOf({ architecture }: Gpu, dtype: Matmul['dtype'], config: KernelConfig): Tile {
+function tileOf({ architecture }: Gpu, dtype: FusedGemm['dtype'], config: KernelConfig): Tile {
   const {
     tile: [m, n],
     warpTile: [warpM, warpN],
@@ -46,7 +46,7 @@ function tileOf({ architecture }: Gpu, dtype: Matmul['dtype'], config: KernelCon
 }
 
 /** What the kernel sees once its operands are copied. */
-function kernelProblem(matmul: Matmul, config: KernelConfig): GemmProblem {
+function kernelProblem(matmul: FusedGemm, config: KernelConfig): GemmProblem {
   const [a, b] = [operandForm(matmul, config, 'a'), operandForm(matmul, config, 'b')];
   const layout = `${a.kMajor ? 'N' : 'T'}${b.kMajor ? 'T' : 'N'}` as const;
   const unit = VECTOR_BYTES / INPUT_BYTES[matmul.dtype];
@@ -57,14 +57,14 @@ function kernelProblem(matmul: Matmul, config: KernelConfig): GemmProblem {
   return { ...matmul, ...Object.fromEntries(padded), layout, dtype: usesTensorCores(config) ? matmul.dtype : 'fp32' };
 }
 
-const copiesUs = (gpu: Gpu, matmul: Matmul, config: KernelConfig): number =>
+const copiesUs = (gpu: Gpu, matmul: FusedGemm, config: KernelConfig): number =>
   sumBy(['a', 'b'] as const, (operand) => {
     const form = operandForm(matmul, config, operand);
     return form.copy ? streamingUs(gpu, 2 * formBytes(form)) : 0;
   });
 
 /** With the copies that its operands need. */
-export function priceConfig(gpu: Gpu, matmul: Matmul, config: KernelConfig): KernelCost {
+export function priceConfig(gpu: Gpu, matmul: FusedGemm, config: KernelConfig): KernelCost {
   const family = FAMILIES[config.family];
   if (family.cost) {
     const { us, rounds, bytes } = family.cost(gpu, matmul, config);

@@ -2,7 +2,7 @@
 import { roundUp } from '../../../core/numbers.ts';
 import { INPUT_BYTES, VECTOR_BYTES } from '../problem.ts';
 import { type KernelConfig, usesTensorCores } from './configs.ts';
-import type { Matmul } from './matmul.ts';
+import type { FusedGemm } from './matmul.ts';
 
 export interface OperandForm {
   readonly copy: 'transpose' | 'pad' | null;
@@ -20,7 +20,7 @@ export const LINE_BYTES = 128;
 export const copiedPitchBytes = (rowBytes: number): number =>
   roundUp(rowBytes, rowBytes > 1024 ? LINE_BYTES : VECTOR_BYTES);
 
-export function operandForm(matmul: Matmul, config: KernelConfig, operand: 'a' | 'b'): OperandForm {
+export function operandForm(matmul: FusedGemm, config: KernelConfig, operand: 'a' | 'b'): OperandForm {
   const { m, n, k, batch, groups, dtype, layout } = matmul;
   const [extent, storedKMajor] = operand === 'a' ? [m, layout[0] === 'N'] : [n, layout[1] === 'T'];
   // Tensor cores can transpose only 16-bit values.
