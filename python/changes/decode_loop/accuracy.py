@@ -33,8 +33,8 @@ class InFloat32(TorchFunctionMode):
 
 def logits_three_ways(change: Change, call: LastCall) -> tuple[Tensor, Tensor, Tensor]:
     """By Transformers' loop, by ours, and by Transformers' in fp32, with the others made to follow our tokens."""
-    model, width = call.model(), max(1, MOST_PROMPT_TOKENS // len(call.ids))
-    ids = call.ids[:, -width:]
+    model: Any = call.model()
+    ids = call.ids[:, -max(1, MOST_PROMPT_TOKENS // len(call.ids)) :]
     options = {
         "attention_mask": torch.ones_like(ids) if call.mask is None else call.mask[:, -ids.shape[1] :],
         "max_new_tokens": TOKENS,

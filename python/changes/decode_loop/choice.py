@@ -58,7 +58,8 @@ class Chooser:
         self.ids, self.unjoined, self.length, self.draws = ids, list[Tensor](), ids.shape[1], config.do_sample
         self.scores: tuple[Tensor, ...] | None = () if config.return_dict_in_generate and config.output_scores else None
         self.logits: tuple[Tensor, ...] | None = () if config.return_dict_in_generate and config.output_logits else None
-        self.kernel, self.processors = choosing_kernel(), transformers.LogitsProcessorList(processors)
+        self.kernel = choosing_kernel()
+        self.processors: Any = transformers.LogitsProcessorList(processors)
         self.warping = take_last_warpers(self.processors) if self.kernel and self.draws and self.scores is None else {}
 
         self.limits = [each for each in criteria if type(each) is transformers.MaxLengthCriteria]

@@ -23,6 +23,8 @@ MOST_GRAPHS = 8
 class FixedLayer(StaticLayer):
     """All layers write at one index, which is on the card. The model's own mask hides what is outside a window."""
 
+    cumulative_length: Any
+
     def __init__(self, keys: Tensor, values: Tensor, index: Tensor) -> None:
         super().__init__(max_cache_len=keys.shape[2])
         self.keys, self.values, self.cumulative_length, self.is_initialized = keys, values, index, True

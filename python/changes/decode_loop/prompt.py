@@ -59,9 +59,10 @@ def copy_of(cache: Any) -> Any:
 
 
 def past_in(cache: Any) -> list[tuple[Tensor, Tensor]]:
-    if type(cache) is not DynamicCache or not all(layer.is_initialized for layer in cache.layers):
+    layers: list[Any] = cache.layers if type(cache) is DynamicCache else []
+    if not layers or not all(layer.is_initialized for layer in layers):
         raise GiveWay("the model does not keep keys and values for every layer")
-    return [(layer.keys, layer.values) for layer in cache.layers]
+    return [(layer.keys, layer.values) for layer in layers]
 
 
 def is_left_padded(arguments: dict[str, Any]) -> bool:

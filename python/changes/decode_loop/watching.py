@@ -81,7 +81,7 @@ def described(value: Any) -> object:
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
-    call = internals.own_call(module)
+    call: object = internals.own_call(module)
     # A site goes around a model at its first call, and our own calls pass through it.
     call = getattr(call.call, "plain", None) if isinstance(call, Detached) else call
     return call != module._call_impl
