@@ -33,6 +33,13 @@ class FuseAttention(Rewrite):
 
     def rewrite(self, graph: GraphModule, inputs: Sequence[Any], site: Site) -> list[Assumption]:
         read_after_writing(graph.graph)
+        for node in [node for node in graph.graph.nodes if op_of(node) == "scaled_dot_product_attention"]:
+            # No fused kernel takes a mask whose last dimension has gaps, as a permuted table of positions does.
+            mask = argument(node, 3, "attn_mask")
+            if mask is not None and example_of(mask).stride(-1) > 1:
+                with writing_before(node) as tensor:
+                    node.replace_input_with(mask, tensor(mask).contiguous().node)
+                self.uses += 1
         held = {id(buffer) for module in site.modules for buffer in module.buffers(recurse=False)}
         assumptions: list[Assumption] = []
         for softmax in [node for node in graph.graph.nodes if op_of(node) == "softmax"]:
@@ -41,13 +48,6 @@ class FuseAttention(Rewrite):
                 is_causal = proof is not None and proof(inputs)
                 assumptions += [proof] if proof and is_causal else []
                 replace(found, example_of(softmax), is_causal)
-                self.uses += 1
-        for node in [node for node in graph.graph.nodes if op_of(node) == "scaled_dot_product_attention"]:
-            # No fused kernel takes a mask whose last dimension has gaps, as a permuted table of positions does.
-            mask = argument(node, 3, "attn_mask")
-            if mask is not None and example_of(mask).stride(-1) > 1:
-                with writing_before(node) as tensor:
-                    node.replace_input_with(mask, tensor(mask).contiguous().node)
                 self.uses += 1
         return assumptions
 
