@@ -2,6 +2,7 @@
 
 import { sumBy } from '../core/numbers.ts';
 import { FIXES } from '../diagnose/advice/fixes/index.ts';
+import { heldTo } from '../diagnose/replay/bound.ts';
 import type { Finding, Range, Report, Savings } from '../result/report.ts';
 import { rangeOf } from '../result/savings.ts';
 import type { TimeChange } from './compare-times.ts';
@@ -96,7 +97,9 @@ function findingsMade(comparison: Comparison): Finding[] {
     )
     .sort((a, b) => missUs(a) - missUs(b));
   const made: Finding[] = [];
-  for (const finding of gone) if (!made.some(({ overlaps }) => overlaps.includes(finding.fix))) made.push(finding);
+  for (const finding of gone)
+    if (!made.some(({ fix, overlaps }) => overlaps.includes(finding.fix) || finding.overlaps.includes(fix)))
+      made.push(finding);
   return made;
 }
 
@@ -112,7 +115,7 @@ export function predictionFor(comparison: Comparison): Prediction | null {
     fixes,
     partlyLeft: fixes.filter((fix) => after.findings.some((left) => left.fix === fix)),
     perSample: workScale !== null,
-    predictedGpuSavingUs: total('gpuSavingUs')!,
+    predictedGpuSavingUs: heldTo(total('gpuSavingUs')!, gpu.beforeUs),
     predictedStepSavingUs: step && total(isTimed ? 'unprofiledStepSavingUs' : 'stepSavingUs'),
     achievedGpuSavingUs: savedUs(gpu, workScale ?? 1),
     achievedStepSavingUs: step && savedUs(step, workScale ?? 1),

@@ -163,8 +163,9 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
 
   const winning = ranked.filter((priced) => !loses(priced));
   const combinable = winning.filter(isCombinable);
-  const pairs = combinable.flatMap((a, index) =>
-    combinable.slice(index + 1).flatMap((b) => (pricing.overlap(a, b) ? [[a.fix, b.fix]] : [])),
+  const comparable = ranked.filter(isCombinable);
+  const pairs = comparable.flatMap((a, index) =>
+    comparable.slice(index + 1).flatMap((b) => (pricing.overlap(a, b) ? [[a.fix, b.fix]] : [])),
   );
   const described = (priced: Priced): Finding => {
     const { fix, change, savings } = priced;
@@ -175,7 +176,7 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
       overlaps: pairs
         .filter((pair) => pair.includes(fix))
         .flat()
-        .filter((other) => other !== fix),
+        .filter((other) => other !== fix && (loses(priced) || winning.some((each) => each.fix === other))),
     };
   };
   const weightOf = (priced: Priced): number => Math.max(1, stepSavingOf(priced));

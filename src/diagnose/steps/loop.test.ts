@@ -30,6 +30,7 @@ describe('a loop without marks', () => {
     ['a GAN', 'optimizer', 70, (t) => update(backward(pass(update(backward(pass(t), 6)), 10), 10))],
     ['generation', 'tokens', 15, (t) => token(t)],
     ['draft and verify', 'tokens', 36, (t) => [times(3, () => token(t, 2)), token(t)]],
+    ['equal layers, then a wait', 'repetition', 24, (t) => [layers(t, 12), t.sync()]],
     ['inference', 'repetition', 14, (t) => pass(t)],
     [
       'bare kernels',

@@ -1,9 +1,10 @@
 // Finds the loop in a profile that marks no steps.
 //
-// A turn ends where the optimiser has run, or where a token was picked. Failing both, the rarest work that comes back
-// sets the pace: in ten passes through twelve layers, the embedding comes ten times and a layer's product 120 times.
+// A turn ends where the optimiser has run, or where a token was picked. Failing both, waits for the GPU or else the
+// rarest work that comes back set the pace: in ten passes through twelve layers, the embedding comes ten times and a
+// layer's product 120 times.
 // One pass repeats its layers too, but is no loop, since its embedding and its head lie outside what repeats.
-import { getOrCreate, groupBy, maxBy } from '../../core/collections.ts';
+import { getOrCreate, groupBy, maxBy, unique } from '../../core/collections.ts';
 import { largest, median, sum, sumBy } from '../../core/numbers.ts';
 import type { GpuRow, HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
@@ -92,13 +93,8 @@ const tokenTurns = (trace: Trace, calls: Calls): Edges | null =>
     ...trace.hostRowsTagged('launchesGraph'),
   ]);
 
-/** The turns that `places` cut, which are those of one piece of work, if they make a loop. */
-function turnsAround(calls: Calls, places: readonly number[]): Edges | null {
-  const ends = withTails(
-    calls,
-    places.map((place) => place + 1),
-    () => true,
-  );
+/** The turns that have these ends, if they make a loop. */
+function turnsUpTo(calls: Calls, ends: Edges): Edges | null {
   const lengths = lengthsOf(ends);
   const usual = Math.round(median(lengths));
   if (sum(lengths.filter((length) => areAlike(length, usual))) < LEAST_SHARE.alike * sum(lengths)) return null;
@@ -120,6 +116,15 @@ function turnsAround(calls: Calls, places: readonly number[]): Edges | null {
   return edges;
 }
 
+/** People wait for the whole GPU after what they take for a step, which may be a stack of equal layers. */
+function awaitedTurns(trace: Trace, calls: Calls): Edges | null {
+  const { startUs } = trace.profile.hostEvents;
+  const callsBefore = (wait: HostRow): number =>
+    1 + lastIndexAtOrBefore(calls.count, (at) => calls.firstUs[at]!, startUs[wait]!);
+  const ends = unique(trace.hostRowsTagged('waitsForDevice').map(callsBefore)).filter((end) => end > 0);
+  return ends.length > 1 ? turnsUpTo(calls, ends) : null;
+}
+
 function repeatedTurns(trace: Trace, calls: Calls): Edges | null {
   const all = calls.names.map((_, call) => call);
   const modelWork = all.filter((call) => calls.isModelWork(call));
@@ -130,9 +135,14 @@ function repeatedTurns(trace: Trace, calls: Calls): Edges | null {
       if (places.length > 1) getOrCreate(placesByCount, places.length, () => []).push(places);
   for (const [, alike] of [...placesByCount].sort(([a], [b]) => a - b).slice(0, MOST_PACES)) {
     // Of work that comes as often, what is spread widest comes once in each turn. The latest of those ends it.
-    const edges = turnsAround(
+    const places = maxBy(alike, (places) => median(lengthsOf(places)) + places.at(-1)! / calls.count)!;
+    const edges = turnsUpTo(
       calls,
-      maxBy(alike, (places) => median(lengthsOf(places)) + places.at(-1)! / calls.count)!,
+      withTails(
+        calls,
+        places.map((place) => place + 1),
+        () => true,
+      ),
     );
     if (!edges) continue;
     const turns = edges.length - 1;
@@ -159,7 +169,11 @@ function marksAt(trace: Trace, calls: Calls, edges: Edges): Mark[] {
     const wait = waits[lastIndexAtOrBefore(waits.length, (at) => hostEvents.startUs[waits[at]!]!, untilUs)];
     return Math.min(nextUs, Math.max(fromUs, wait === undefined ? fromUs : trace.hostEndUs(wait)));
   };
-  const timesUs = [beginUs(edges[0]!), ...edges.slice(1).map(endUs)];
+  const endsUs = edges.slice(1).map(endUs);
+  // Nothing shows when the first turn began to load its batch, so it gets the usual time.
+  const leadUs = median(edges.slice(1, -1).map((edge, index) => beginUs(edge) - endsUs[index]!));
+  const earliestUs = edges[0]! > 0 ? ownEndUs(edges[0]! - 1) : -Infinity;
+  const timesUs = [Math.min(beginUs(edges[0]!), Math.max(earliestUs, beginUs(edges[0]!) - leadUs)), ...endsUs];
   return lengthsOf(edges).map((_, index) => ({
     name: `turn ${index + 1}`,
     markRow: NONE,
@@ -173,6 +187,7 @@ function marksAt(trace: Trace, calls: Calls, edges: Edges): Mark[] {
 const FINDERS = [
   ['optimizer', optimizerTurns],
   ['tokens', tokenTurns],
+  ['repetition', awaitedTurns],
   ['repetition', repeatedTurns],
 ] as const;
 
