@@ -11,6 +11,7 @@ export default defineConfig({
   test: {
     testTimeout: 120_000,
     hookTimeout: 120_000,
+    expect: { poll: { timeout: 30_000 } },
     maxWorkers: '100%',
     projects: [
       { extends: true, test: { name: 'pure', include: pureTests, isolate: false } },
