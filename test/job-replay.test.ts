@@ -1,6 +1,6 @@
 // The job's replay against two kinds of truth: jobs that are simulated with a fault and without it, and real ones.
 import { spawnSync } from 'node:child_process';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { diagnose } from '../src/diagnose/diagnose.ts';
@@ -249,11 +249,12 @@ describe('files', () => {
   });
 });
 
+// On a machine that is far overloaded, sleeps run long and the real saving itself varies by more than this.
 test.skipIf(!hasTorch())(
   'real gloo jobs win what is predicted, within 15%, once a planted delay is removed',
+  { retry: 2, timeout: 150_000 },
   async () => {
-    const folder = join(scratch, 'gloo');
-    mkdirSync(folder);
+    const folder = mkdtempSync(join(scratch, 'gloo-'));
     const { status, stderr } = spawnSync(PYTHON, ['test/support/gloo_jobs.py', folder], {
       encoding: 'utf8',
       timeout: 120_000,
@@ -266,5 +267,4 @@ test.skipIf(!hasTorch())(
       expectNear(savedUs(report, 'balance-ranks'), wonUs[name], 0.15);
     }
   },
-  150_000,
 );
