@@ -27,7 +27,7 @@ const STEPS = [
   3072, 4096, 6144, 8192, 16384,
 ];
 /** The last step's kernel also takes all rows up to here. */
-export const MOST_ROWS = 2 ** 20;
+const MOST_ROWS = 2 ** 20;
 /** Each kernel takes seconds to build, so a neighbour's is used where it is predicted to lose less than this. */
 const TOLERANCE = { share: 0.015, us: 0.2 };
 const FEW_ROWS = 256;
