@@ -7,7 +7,7 @@ import type { Meetings } from './meetings.ts';
 export type Words = Omit<Finding, keyof Savings>;
 
 export const STRAGGLER_FIX = 'balance-ranks';
-export const BUBBLE_FIX = 'fill-pipeline';
+const BUBBLE_FIX = 'fill-pipeline';
 
 export const wordsOfJob = (words: Pick<Finding, 'fix' | 'title' | 'evidence' | 'code' | 'catch'>): Words => ({
   ...words,

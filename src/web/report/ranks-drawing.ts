@@ -13,7 +13,7 @@ export interface View {
   readonly toUs: number;
 }
 
-export const LABEL_PX = 64;
+const LABEL_PX = 64;
 export const AXIS_PX = 20;
 /** All lanes together, and the least and the most for one. */
 const LANES_PX = { inAll: 420, least: 1, most: 30 };
