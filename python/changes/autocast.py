@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from . import internals
 from .change import Call, Change
+from .restoring import Restorer
 from .sites import Site
 
 
@@ -22,6 +22,8 @@ class Autocast(Change):
         return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
     def wrap(self, site: Site, call: Call) -> Call:
+        restorer = Restorer(site, self.widen)
+
         def run(*args: Any, **kwargs: Any) -> Any:
             weights = [next(model.parameters()) for model in site.models]
             device_type = weights[0].device.type
@@ -30,7 +32,6 @@ class Autocast(Change):
                 return call(*args, **kwargs)
             self.uses += 1
             with torch.autocast(device_type, self.dtype):
-                result = call(*args, **kwargs)
-            return internals.map_tensors(self.widen, result)
+                return restorer.call(call, args, kwargs)
 
         return run

@@ -70,7 +70,7 @@ def library_settings() -> tuple[object, ...]:
     """What chooses the kernels of an op."""
     cuda, cudnn = torch.backends.cuda, torch.backends.cudnn
     attention = cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()
-    precision = torch.get_float32_matmul_precision(), cudnn.allow_tf32, torch.get_default_dtype()
+    precision = internals.fp32_precisions(), torch.get_default_dtype()
     modes = torch.are_deterministic_algorithms_enabled(), torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()
     return attention, precision, modes, cudnn.deterministic, cudnn.enabled, autocast_state()
 
@@ -143,6 +143,7 @@ class Replayer(Generic[Graph]):
         self.scripts_stream: Any = None
         self.replays = self.unpaid_captures = 0
         self.is_refused = False
+        self.has_recurrent_dropout = any(isinstance(m, torch.nn.RNNBase) and m.dropout for m in site.modules)
 
     def capture(self, watch: Watch[Graph], state: State, args: Any, kwargs: Any) -> Graph:
         raise NotImplementedError
@@ -184,6 +185,13 @@ class Replayer(Generic[Graph]):
             self.refuse(reason)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        replays, result = self.change.uses, self.replay_or_call(args, kwargs)
+        # After a new seed, a call without a graph frees the state of cuDNN's dropout, which the graphs point to.
+        if self.has_recurrent_dropout and self.change.uses == replays and self.pools and not is_capturing():
+            self.forget("a recurrent layer with dropout runs with and without a graph")
+        return result
+
+    def replay_or_call(self, args: Any, kwargs: Any) -> Any:
         if self.is_refused or not (self.change.is_on and self.site.allows_replay) or is_capturing():
             return self.call(*args, **kwargs)
         leaves, layout = internals.flatten((args, kwargs))
@@ -257,8 +265,8 @@ class Replayer(Generic[Graph]):
             state = State(watch.trace, watch.roots, watch.ignored)
         arguments = arguments_now(args, kwargs)
         result = self.rehearse(args, kwargs)
-        if state.unreadable:
-            self.refuse(f"it uses {state.unreadable}")
+        if state.unreadable or state.large_arrays:
+            self.refuse(f"it uses {state.unreadable or 'a large NumPy array'}")
         elif arguments_now(args, kwargs) != arguments:
             self.refuse("it writes to its arguments")
         elif any(map(internals.has_backward_hooks, state.modules)):

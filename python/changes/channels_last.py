@@ -8,6 +8,7 @@ import torch
 
 from . import internals, results
 from .change import Call, Change
+from .restoring import Restorer
 from .sites import Site, is_cache
 
 
@@ -21,6 +22,8 @@ class ChannelsLast(Change):
         return tensor.to(memory_format=torch.channels_last)
 
     def wrap(self, site: Site, call: Call) -> Call:
+        restorer = Restorer(site, lambda x: x.contiguous() if x.dim() == 4 else x)
+
         def run(*args: Any, **kwargs: Any) -> Any:
             # A copy of a cache would take the writes that are meant for the script's.
             if not self.is_on or any(map(is_cache, internals.flatten((args, kwargs))[0])):
@@ -31,10 +34,10 @@ class ChannelsLast(Change):
             if not copies:
                 return call(*args, **kwargs)
             args, kwargs = results.with_tensors((args, kwargs), moved)
-            result = call(*args, **kwargs)
+            result = restorer.call(call, args, kwargs)
             for original, copy, version in copies:
                 if internals.version_of(copy) != version:  # The model wrote to its input, and the script may read it.
                     original.copy_(copy)
-            return internals.map_tensors(lambda x: x.contiguous() if x.dim() == 4 else x, result)
+            return result
 
         return run

@@ -109,6 +109,14 @@ class StepReplayer(Replayer[Step]):
     def entries_to_ignore(self, state: State) -> set[tuple[int, object]]:
         return {(id(group), "lr") for group in groups_in(state)}
 
+    def watched_call(self, watch: Watch[Step], shapes: Hashable, args: Any, kwargs: Any) -> Any:
+        groups = groups_in(State(watch.trace, watch.roots))
+        rates = [group["lr"] for group in groups]
+        result = super().watched_call(watch, shapes, args, kwargs)
+        if any(group["lr"] is not rate for group, rate in zip(groups, rates)):
+            self.refuse("the step sets its own learning rate")
+        return result
+
     def situation(self, state: State) -> Hashable:
         weights = self.last.weights if self.last and self.last.state is state else trained_in(state)
         if any(map(internals.has_gradient_hooks, weights)):

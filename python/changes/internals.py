@@ -134,6 +134,18 @@ def substituted(modules: Sequence[torch.nn.Module], twins: dict[int, torch.Tenso
             m._flat_weight_refs = own
 
 
+def fp32_precisions() -> tuple[object, ...]:
+    """Of products and convolutions. Once a script has used the newer switches, reading the older ones raises."""
+    backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):
+        return (
+            backends.cuda.matmul.fp32_precision,
+            backends.cudnn.conv.fp32_precision,
+            backends.cudnn.rnn.fp32_precision,
+        )
+    return backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32
+
+
 def configure_dynamo(dynamic: bool) -> None:
     import torch._dynamo
 
@@ -202,8 +214,9 @@ class LoaderIterator:
         self.seed: int = iterator._base_seed
         self.pins: bool = iterator._pin_memory
 
-    def pinned(self, batch: Any) -> Any:
-        """As the loader itself would hand it over."""
+    def load(self, indexes: Any) -> Any:
+        """As the loader itself would."""
+        batch = self.fetch(indexes)
         return _utils.pin_memory.pin_memory(batch) if self.pins else batch
 
     @staticmethod

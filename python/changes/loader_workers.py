@@ -8,97 +8,27 @@ script's own process loads the rest.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import random
-import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from . import internals
 from .change import Change, first_line, installed
-from .pin_memory import PinMemory, pinned
+from .in_worker import InWorker, is_same, rows_read, seeded
+from .pin_memory import PinMemory
 from .state import State, Trace
 
 # A faster batch is loaded sooner than it is handed over.
 SHORTEST_LOADING_S = 0.001
 FEWEST_BATCHES = 8
-# A worker has the time to look into the elements of a longer list than the script's own process has.
-LONGEST_FOLLOWED_IN_WORKERS = 100_000
 # Workers take indexes ahead of time, which a sampler that follows the training could notice.
 SAMPLER_PACKAGES = ("torch", "builtins", "accelerate", "transformers", "lightning", "pytorch_lightning")
-
-
-@contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Each batch draws from streams of its own, whichever process loads it."""
-    with contextlib.ExitStack() as restore:
-        restore.callback(torch.set_rng_state, torch.get_rng_state())
-        torch.default_generator.manual_seed(seed)
-        restore.callback(random.setstate, random.getstate())
-        random.seed(seed)
-        if numpy := sys.modules.get("numpy"):
-            restore.callback(numpy.random.set_state, numpy.random.get_state())
-            numpy.random.seed(seed % 2**32)
-        yield
-
-
-def is_same(first: Any, second: Any) -> bool:
-    def plain(leaf: Any) -> object:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.shape, leaf.dtype, Close(leaf)
-        if hasattr(leaf, "tobytes"):
-            return leaf.tobytes()
-        return [plain(x) for x in internals.flatten(vars(leaf))[0]] if hasattr(leaf, "__dict__") else leaf
-
-    return [plain(x) for x in internals.flatten(first)[0]] == [plain(x) for x in internals.flatten(second)[0]]
-
-
-class Close:
-    """A worker computes in one thread, so its sums may round differently."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor.to_dense()
-
-    def __eq__(self, other: Any) -> bool:
-        return torch.allclose(self.tensor, other.tensor, rtol=1e-4, atol=1e-5, equal_nan=True)
-
-
-class Parcel:
-    """A batch on its way from a worker, or the reason why there is none."""
-
-    def __init__(self, batch: Any, fault: str | None = None) -> None:
-        self.batch, self.fault = batch, fault
-
-    def pin_memory(self) -> Parcel:
-        return Parcel(pinned(self.batch), self.fault)
-
-
-class InWorker(Dataset[Parcel]):
-    def __init__(self, fetch: Callable[[Any], Any], trace: Trace, roots: Sequence[object]) -> None:
-        self.fetch, self.trace, self.roots = fetch, trace, roots
-        self.state: State | None = None
-
-    def __getitem__(self, order: Any) -> Parcel:
-        seed, indexes = order
-        if self.state is None:
-            internals.forget_being_a_worker()
-            self.state = State(self.trace, self.roots, longest_followed=LONGEST_FOLLOWED_IN_WORKERS)
-            for array in self.state.large_arrays:
-                array.flags.writeable = False
-        try:
-            with seeded(seed):
-                batch = self.fetch(indexes)
-        except Exception:
-            return Parcel(None, "a batch could not be loaded in a worker")
-        difference = self.state.difference()
-        return Parcel(None, f"loading a sample changes {difference}") if difference else Parcel(batch)
 
 
 class LoaderWorkers(Change):
@@ -119,30 +49,30 @@ class LoaderWorkers(Change):
         iterator = plain()
         has_indexes = not isinstance(loader.dataset, IterableDataset)
         if self.is_on and loader.num_workers == 0 and has_indexes and loader not in self.unfit:
-            internals.LoaderIterator.feed(iterator, self.batches(loader, internals.LoaderIterator(iterator)))
+            own = internals.LoaderIterator(iterator)
+            # Unlike a generator, this goes on after a batch whose error the script has caught.
+            rest = map(own.load, iter(lambda: next(own.indexes), own))
+            own.feed(iterator, itertools.chain(self.batches(loader, own), rest))
         return iterator
 
     def batches(self, loader: DataLoader[Any], own: internals.LoaderIterator) -> Iterator[Any]:
-        def load(indexes: Any) -> Any:
-            return own.pinned(own.fetch(indexes))
-
+        """The first two, and then as many as workers can load."""
         trace, roots = Trace(), [loader.dataset, loader.collate_fn]
         state, loading_s, fault = None, 0.0, None
         for count, indexes in enumerate(itertools.islice(own.indexes, 2)):
             if count == 0:
                 with trace.recording():
-                    batch = load(indexes)
+                    batch = own.load(indexes)
             else:
                 state, started_s = State(trace, roots), time.perf_counter()
-                batch = load(indexes)
-                loading_s, fault = time.perf_counter() - started_s, fault_of(loader, state, batch)
+                batch = own.load(indexes)
+                loading_s, fault = time.perf_counter() - started_s, fault_of(loader, state, indexes, batch)
             yield batch
         if state and loading_s >= SHORTEST_LOADING_S and (fault or is_long(loader)):
             fault = fault or (yield from self.from_workers(loader, own, InWorker(own.fetch, trace, roots)))
             if fault:
                 self.step_aside(fault)
                 self.unfit.add(loader)
-        yield from map(load, own.indexes)
 
     def from_workers(self, loader: DataLoader[Any], own: internals.LoaderIterator, worker: InWorker) -> Any:
         """Yields batches, and returns the reason if it had to stop. No index is lost or used twice."""
@@ -168,7 +98,9 @@ class LoaderWorkers(Change):
         try:
             for count, parcel in enumerate(pool):
                 difference = state.difference()
-                fault = parcel.fault or (difference and f"the script changes {difference} within an epoch")
+                if parcel.rows != rows_read(loader.dataset, ordered[0][1], state.large_arrays):
+                    difference = "an array"
+                fault = parcel.opened().fault or (difference and f"the script changes {difference} within an epoch")
                 if count == 0 and not fault:
                     with seeded(ordered[0][0]):
                         is_equal = is_same(own.fetch(ordered[0][1]), parcel.batch)
@@ -198,11 +130,13 @@ def samplers_of(owner: object) -> Iterator[object]:
             yield from samplers_of(sampler)
 
 
-def fault_of(loader: DataLoader[Any], state: State, batch: Any) -> str | None:
+def fault_of(loader: DataLoader[Any], state: State, indexes: Any, batch: Any) -> str | None:
     if difference := state.difference():
         return f"loading a sample changes {difference}"
     if state.unreadable:
         return f"the data set uses {state.unreadable}"
+    if rows_read(loader.dataset, indexes, state.large_arrays) is None:
+        return "the data set reads a large array that the script could write to unnoticed"
     if any(x.is_cuda for x in (*state.tensors, *internals.tensors_in(batch))):
         return "the data set lives on the GPU"
     if any(type(each).__module__.split(".")[0] not in SAMPLER_PACKAGES for each in samplers_of(loader)):

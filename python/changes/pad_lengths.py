@@ -48,6 +48,9 @@ class PadLengths(Change):
     def wrap(self, site: Site, call: Call) -> Call:
         limits = (getattr(getattr(module, "config", None), "max_position_embeddings", 0) for module in site.modules)
         most_positions = min(filter(None, limits), default=2**31)
+        # A classifier finds the last token of a text by this one.
+        tokens = (getattr(getattr(module, "config", None), "pad_token_id", None) for module in site.modules)
+        fills = {**FILLS, "input_ids": next((token for token in tokens if token is not None and token >= 0), 0)}
         unpadded: dict[object, dict[int, Shapes]] = {}
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -73,13 +76,14 @@ class PadLengths(Change):
             if dimensions is None:
                 self.step_aside("the padding could not be cut from what the model returns")
                 return call(*args, **kwargs)
-            extra = self.choose(length, most_positions) - length
-            padded = {name: functional.pad(x, (0, extra), value=FILLS[name]) for name, x in texts.items()}
+            # A batch that fills its bucket would show nothing of what padding does.
+            extra = self.choose(length + (Change.is_checked and length < most_positions), most_positions) - length
+            padded = {name: functional.pad(x, (0, extra), value=fills[name]) for name, x in texts.items()}
             result = call(*args, **{**kwargs, **padded})
             outputs = internals.tensors_in(result)
             if len(outputs) != len(dimensions):
                 raise RuntimeError("the model returns other results than before")
-            self.uses += 1
+            self.uses += extra > 0
             return results.with_tensors(result, [cut(x, each, length) for x, each in zip(outputs, dimensions)])
 
         return run

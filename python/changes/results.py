@@ -1,8 +1,10 @@
-"""The tensors in what a model returns: in tuples, lists and dictionaries, and in the cache of keys of Transformers."""
+"""The tensors in what a model returns: in tuples, lists, dictionaries and dataclasses, and in a cache of keys."""
 
 from __future__ import annotations
 
 import copy
+import dataclasses
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +13,20 @@ import torch
 from . import internals
 
 
-def mapped(function: Callable[[Any], Any], result: Any) -> Any:
+def is_record(value: object) -> bool:
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, (type, torch.nn.Module))
+    return hasattr(value, "__dict__") and (is_dataclass or isinstance(value, types.SimpleNamespace))
+
+
+def mapped(function: Callable[[Any], Any], result: Any, opens_caches: bool = True) -> Any:
     """A copy, with `function` applied to each of its leaves."""
 
     def of_leaf(leaf: Any) -> Any:
-        if type(leaf).__module__ != "transformers.cache_utils":
+        if not (is_record(leaf) or (opens_caches and type(leaf).__module__ == "transformers.cache_utils")):
             return function(leaf)
-        cache = copy.copy(leaf)
-        vars(cache).update(mapped(function, dict(vars(leaf))))
-        return cache
+        record = copy.copy(leaf)
+        vars(record).update(mapped(function, dict(vars(leaf)), opens_caches))
+        return record
 
     leaves, layout = internals.flatten(result)
     return internals.unflatten(list(map(of_leaf, leaves)), layout)

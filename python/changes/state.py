@@ -89,6 +89,11 @@ def names_in(code: types.CodeType) -> Iterator[str]:
                 yield each
 
 
+def is_own(code: types.CodeType | None) -> bool:
+    """Whether it is the script's, and no library's."""
+    return code is not None and not code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen"))
+
+
 def reader_of(value: Any) -> Callable[[], object] | None:
     """For an object whose state is not in attributes, a function that gives it in a form that `==` can compare."""
     numpy = sys.modules.get("numpy")
@@ -102,6 +107,8 @@ def reader_of(value: Any) -> Callable[[], object] | None:
         return lambda: repr(value.bit_generator.state)
     if numpy and isinstance(value, numpy.random.RandomState):
         return lambda: (value.get_state()[1].tobytes(), value.get_state()[2:])
+    if hasattr(type(value), "cache_info") and is_own(getattr(value.__wrapped__, "__code__", None)):
+        return lambda: value.cache_info().misses
     if isinstance(value, contextvars.ContextVar):
         return lambda: id(value.get(None))
     with contextlib.suppress(TypeError, ValueError):
@@ -136,7 +143,7 @@ class State:
         functions = [(code, space) for code, space in trace.functions.items() if package_of(space) not in OURS]
         self.names = {*CALL_PROTOCOL, *(code.co_name for code, _ in functions)}
         self.names.update(*(names_in(code) for code, _ in functions))
-        own_code = (code for code, _ in functions if not code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen")))
+        own_code = (code for code, _ in functions if is_own(code))
         self.takes_any_name = any(ASKS_FOR_ANY_NAME.intersection(code.co_names) for code in own_code)
 
         # Three lists, so that builtins can compare them without a Python loop.
@@ -149,6 +156,7 @@ class State:
         self.tensors: list[torch.Tensor] = []
         self.modules: list[torch.nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
+        # Those that can be written, and are too large to compare.
         self.large_arrays: list[Any] = []
         # An iterator or an open file, whose position cannot be read.
         self.unreadable: str | None = None
@@ -251,8 +259,8 @@ class State:
             self.visit_container(value)
         elif reader := reader_of(value):
             self.readers.append(reader)
-        elif type(value).__module__ == "numpy" and hasattr(value, "flags"):
-            self.large_arrays.append(value)
+        elif hasattr(type(value), "__array_interface__") and hasattr(value, "flags"):
+            self.large_arrays += [value] * value.flags.writeable
         elif hasattr(type(value), "__next__"):
             self.unreadable = f"an iterator or a file ({type(value).__name__})"
         if isinstance(value, torch.nn.Module):

@@ -27,5 +27,6 @@ def install(monkeypatch):
 
     yield run
     change.installed.clear()
+    change.Change.is_checked = False
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()

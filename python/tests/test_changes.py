@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import io
 
 import minds
@@ -47,6 +48,26 @@ def test_a_hook_that_comes_later_sees_the_scripts_own_types_while_it_is_there(in
     model(torch.ones(4))
     handle.remove()
     assert seen == [torch.float32] and torch.equal(model(torch.ones(4)), lowered)
+
+
+@dataclasses.dataclass
+class Features:
+    values: torch.Tensor
+
+
+class Storing(Net):
+    def forward(self, x):
+        self.last = super().forward(x)
+        self.all.append(self.last * 2)
+        return Features(self.last * 3)
+
+
+def test_what_a_model_stores_or_wraps_has_the_scripts_type(install):
+    model = Storing()
+    model.all, model.own = [], torch.ones(1).half()
+    change = install(Autocast(torch.bfloat16), model="Storing")
+    found = [model(torch.ones(4)).values, model.last, *model.all]
+    assert [x.dtype for x in found] == [torch.float32] * 3 and model.own.dtype == torch.float16 and change.uses == 1
 
 
 def loss_of(model, x):

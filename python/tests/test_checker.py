@@ -106,6 +106,13 @@ def test_a_gradient_that_is_lost_has_no_finite_error(install, monkeypatch):
     assert errors["outputs"]["fromPlain"] == 0 and errors["gradients"]["fromPlain"] is None
 
 
+def test_so_has_one_small_gradient_that_vanishes(install, monkeypatch):
+    change, model = install(Altering(lambda model, call, x: call(x))), Net()
+    model.blocks[0].layers[1].bias.register_hook(lambda gradient: gradient * (not change.is_on))
+    errors, _ = checked(monkeypatch, model)
+    assert errors["gradient-norms"]["fromPlain"] is None
+
+
 def same_mask(model, call, x):
     torch.manual_seed(0)
     return call(x)

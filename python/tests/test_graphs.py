@@ -68,6 +68,21 @@ def test_a_graph_of_the_step_follows_a_schedule(install, monkeypatch, kind):
     assert graph.uses >= 7
 
 
+def decaying_step(model, optimizer):
+    optimizer.param_groups[0]["lr"] *= 0.5
+    model(torch.ones(4, device=DEVICE)).sum().backward()
+
+
+def test_a_step_that_sets_its_own_rate_is_not_replayed(install, monkeypatch):
+    monkeypatch.setitem(globals(), "decaying_step", decaying_step)
+    graph = install(GraphStep(), model="Linear", step=Function("test_graphs.py", "decaying_step"))
+    model = nn.Linear(4, 4, device=DEVICE)
+    optimizer = torch.optim.SGD(model.parameters(), 1.0)
+    for _ in range(8):
+        decaying_step(model, optimizer)
+    assert optimizer.param_groups[0]["lr"] == 2**-8 and "learning rate" in graph.reason
+
+
 class Net(nn.Linear):
     def __init__(self, more):
         super().__init__(4, 4, device=DEVICE)

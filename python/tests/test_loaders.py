@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import itertools
 import time
 
@@ -15,7 +17,8 @@ class Samples:
     def __init__(self, case):
         self.case, self.generator, self.seen, self.offset = case, np.random.default_rng(0), 0, 0
         self.cache, self.counter = [None] * SAMPLES, itertools.count() if case == "iterator" else None
-        self.labels = np.zeros(SAMPLES)
+        self.labels = np.zeros((SAMPLES, 10**5 if case.startswith("large") else 1))
+        self.first_offset = functools.lru_cache(None)(lambda index: self.offset)
 
     def __len__(self):
         return SAMPLES
@@ -24,13 +27,15 @@ class Samples:
         time.sleep(0.002)
         if self.case == "generator":
             return self.generator.normal()
+        if self.case == "lru-cache":
+            return self.first_offset(index) + 0.0
         if self.case == "iterator":
             return next(self.counter)
         if self.case == "counter" or (self.case == "rare" and index == 7):
             self.seen += 1
         if self.case == "cache" and self.cache[index] is None:
             self.cache[index] = self.offset + 1
-        return index + 100 * self.seen + self.offset + (self.cache[index] or 0) + self.labels[index]
+        return index + 100 * self.seen + self.offset + (self.cache[index] or 0) + self.labels[index, 0]
 
 
 def epochs(case):
@@ -41,17 +46,32 @@ def epochs(case):
         for count, batch in enumerate(loader):
             seen.append(batch.item())
             data.offset += 1000 * (case == "script" and count == 5)
-            data.labels += case == "labels" and count == 5
+            data.labels += case.endswith("labels") and count == 5
         data.offset += 0.5
     return seen, torch.rand(1).item()
 
 
-@pytest.mark.parametrize("case", ["plain", "generator", "iterator", "counter", "cache", "rare", "script", "labels"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "plain",
+        "generator",
+        "iterator",
+        "counter",
+        "cache",
+        "rare",
+        "script",
+        "labels",
+        "large-labels",
+        "large",
+        "lru-cache",
+    ],
+)
 def test_workers_give_the_batches_that_the_script_would_have_had(install, case):
     expected = epochs(case)
     change = install(LoaderWorkers(2), model=None)
     assert epochs(case) == expected
-    assert (change.reason is None, change.uses == 2 * (SAMPLES - 2)) == (case == "plain",) * 2
+    assert (change.reason is None, change.uses == 2 * (SAMPLES - 2)) == (case in ("plain", "large"),) * 2
 
 
 def test_augmentations_differ_from_sample_to_sample_and_from_epoch_to_epoch(install):
@@ -62,6 +82,26 @@ def test_augmentations_differ_from_sample_to_sample_and_from_epoch_to_epoch(inst
 
     change, loader = install(LoaderWorkers(2), model=None), DataLoader(Augmented("plain"))
     assert len({batch.item() for _ in range(2) for batch in loader}) == 2 * SAMPLES and change.uses > 0
+
+
+def test_batches_can_be_kept_and_one_that_cannot_travel_or_fails_loses_no_other(install):
+    class Local(int):
+        pass
+
+    def collate(rows):
+        if rows == [9]:
+            raise ValueError
+        return Local(6) if rows == [6] else torch.tensor(rows[0])
+
+    change, batches, kept = (
+        install(LoaderWorkers(2), model=None),
+        iter(DataLoader(Samples("plain"), collate_fn=collate)),
+        [],
+    )
+    for _ in range(SAMPLES):
+        with contextlib.suppress(ValueError):
+            kept.append(next(batches))
+    assert list(map(int, kept)) == [*range(9), 10, 11] and change.uses == 4 and not kept[3].is_shared()
 
 
 def test_a_stream_and_a_sampler_of_the_scripts_own_get_no_workers(install):

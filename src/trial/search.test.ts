@@ -11,6 +11,7 @@ interface World {
   readonly leads: Record<string, number>;
   /** What each change really saves. */
   readonly savings?: Record<string, number>;
+  readonly hostUs?: number;
   readonly facts?: object;
   readonly declines?: (kind: string, kinds: string[]) => boolean;
   readonly crashes?: string;
@@ -48,6 +49,7 @@ async function searched(world: World) {
         warmingUs: 10 * us,
         card: { name: 'H100', computeCapability: '9.0' },
         facts: { ...FACTS, ...world.facts },
+        hostUs: world.hostUs ?? null,
         ranks: 1,
         ranksHere: 1,
       },
@@ -143,6 +145,11 @@ describe('the search', () => {
     expect((await searched(world)).kept).toBe('cuda-graph');
     expect((await searched({ ...world, savings: world.leads })).kept).toBe('autocast cuda-graph');
     expect((await searched({ leads, keepPrecision: true })).runs).toEqual(['compile cuda-graph']);
+  });
+
+  it('gives back a graph that only costs where the host is not the limit', async () => {
+    const world = { leads: { autocast: 50 }, savings: { autocast: 50, 'cuda-graph': -10 }, hostUs: 20e3 };
+    expect((await searched(world)).kept).toBe('compile autocast');
   });
 
   it('has a narrow win come again', async () => {

@@ -267,7 +267,8 @@ class Search {
     const { run, working, added, times, figures } = tried;
     const proof = this.options.make ? true : wins(times) && (await this.holdsUp(times, working));
     if (proof) {
-      this.note(added, 'kept', figures);
+      const reason = this.options.make ? 'on request, so one pair of runs is all that its times rest on' : null;
+      this.note(added, 'kept', { ...figures, reason });
       await this.keep(working, run, figures.numbers);
       if (proof !== true) this.lastPair = proof;
     } else if (this.stopped) this.note(added, 'not-tried', { reason: 'the search was stopped' });
@@ -280,23 +281,24 @@ class Search {
     }
   }
 
-  /** Lower precision that was kept among other changes may have won nothing itself. */
-  private async questionPrecision(): Promise<void> {
-    const change = this.kept.find((each) => each.lowersPrecision && !this.ruledOut.has(each));
-    if (
-      !change ||
-      this.stopped ||
-      this.trials.some(({ changes, verdict }) => verdict === 'kept' && changes.join() === change.kind)
-    )
-      return;
-    if ((this.leads.get(change)?.gpuSavingUs ?? 0) >= SURE_SHARE * stepUsOf(this.best)) return;
+  /** Lower precision, or a graph for a host that is not the limit, may have been kept only for the others' gains. */
+  private isInDoubt(change: Change): boolean {
+    const { hostUs } = this.subject;
+    const stepUs = stepUsOf(this.best);
+    const wonAlone = this.trials.some(({ changes, verdict }) => verdict === 'kept' && changes.join() === change.kind);
+    if (wonAlone || !this.kept.includes(change)) return false;
+    if (change.lowersPrecision) return (this.leads.get(change)?.gpuSavingUs ?? 0) < SURE_SHARE * stepUs;
+    return Boolean(change.hidesOps) && hostUs !== null && hostUs < (1 - SURE_SHARE) * stepUs;
+  }
+
+  /** It stays only if the step is slower without it. */
+  private async question(change: Change): Promise<void> {
     this.ruledOut.add(change);
-    const milder = this.largestOpenSet().filter(({ lowersPrecision }) => lowersPrecision);
-    const tried = await this.checked(joined(without(this.kept, [change]), milder, this.subject));
+    const milder = change.lowersPrecision ? this.largestOpenSet().filter((each) => each.lowersPrecision) : [];
+    const rest = joined(without(this.kept, [change]), milder, this.subject);
+    const tried = rest.length > 0 && (await this.checked(rest));
     if (!tried) return;
-    const title = milder.length
-      ? `${this.titleOf(milder)} in place of ${this.titleOf([change])}`
-      : `without ${this.titleOf([change])}`;
+    const title = `${milder.length ? `${this.titleOf(milder)} in place of` : 'without'} ${this.titleOf([change])}`;
     const isNeeded = loses(tried.times);
     this.note(milder, isNeeded ? 'no-gain' : 'kept', { ...tried.figures, title, reason: isNeeded ? 'slower' : null });
     if (!isNeeded) await this.keep(tried.working, tried.run, tried.figures.numbers);
@@ -317,7 +319,7 @@ class Search {
     if (this.options.make) await this.make(this.options.make);
     else {
       for (let set = this.nextSet(); set && !this.stopped; set = this.nextSet()) await this.attempt(set);
-      await this.questionPrecision();
+      for (const change of this.kept) if (!this.stopped && this.isInDoubt(change)) await this.question(change);
     }
     const { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
     return { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };

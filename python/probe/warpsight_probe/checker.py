@@ -24,6 +24,15 @@ CHANGED_PASSES = 3
 DRAWS = 5
 # Past this, the pass in higher precision has computed something else, as with a kernel that knows only one type.
 MOST_OWN_ERROR = 0.5
+NOISE_SHARE = 0.01
+LOST_FACTOR = 10
+
+
+def has_lost_a_gradient(plain: Observation, changed: Observation, exact: Observation) -> bool:
+    """One weight's among hundreds hardly shows in their sum. A gradient that is only rounding noise may shrink."""
+    norms = [[float(norm.sum()) for norm in each.gradient_norms] for each in (plain, changed, exact)]
+    least = NOISE_SHARE * max(norms[0])
+    return any(min(own, true) > max(least, LOST_FACTOR * new) for own, new, true in zip(*norms))
 
 
 def compared(plain: Observation, others: list[Observation | None], loss: float | None) -> list[dict[str, object]]:
@@ -39,7 +48,9 @@ def compared(plain: Observation, others: list[Observation | None], loss: float |
         found.append(quantity("losses", lambda each: [loss + each.loss_term - plain.loss_term]))
     if any(gradient.numel() for gradient in plain.gradients):
         found.append(quantity("gradients", lambda each: each.gradients))
-        found.append(quantity("gradient-norms", lambda each: each.gradient_norms))
+        norms = quantity("gradient-norms", lambda each: each.gradient_norms)
+        is_lost = others[0] is not None and has_lost_a_gradient(plain, others[0], others[1] or plain)
+        found.append({**norms, "fromPlain": None, "fromExact": None} if is_lost else norms)
     return found
 
 
@@ -77,7 +88,6 @@ class Checker:
         self.noted, self.runtime.Change.is_checked = {}, True
         with self.runtime.switched_off(each for each in self.changes if each.replays and not each.acts_in_sites):
             yield
-        self.runtime.Change.is_checked = False
 
     def plain_pass(self, site: Site, noted: NotedCall, seed: int = 0, within: Any = None) -> Observation:
         with self.runtime.switched_off(self.changes), site.busy():

@@ -67,6 +67,16 @@ class HighPrecision(TorchFunctionMode):
         return self.widen(result) if is_made_anew else result
 
 
+def switches_of_tf32() -> list[tuple[Any, str, object]]:
+    """With the values that turn it off. Once a script has used the newer ones, reading the older ones raises."""
+    backends: Any = torch.backends
+    if hasattr(backends, "fp32_precision"):
+        return [
+            (each, "fp32_precision", "ieee") for each in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+        ]
+    return [(each, "allow_tf32", False) for each in (backends.cuda.matmul, backends.cudnn)]
+
+
 def fits_whole(weights: Sequence[torch.Tensor], dtype: torch.dtype) -> bool:
     device = weights[0].device
     if device.type != "cuda":
@@ -84,9 +94,9 @@ def in_high_precision(models: Sequence[torch.nn.Module], rounding: float = 0) ->
     weights = [weight for model in models for weight in model.parameters() if weight.is_floating_point()]
     dtype = torch.float32 if any(weight.itemsize == 2 for weight in weights) else torch.float64
     with contextlib.ExitStack() as restore:
-        restore.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-        restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-        torch.set_float32_matmul_precision("highest")
+        for owner, name, value in switches_of_tf32():
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         if fits_whole(weights, dtype):
             for weight in weights:
                 restore.callback(setattr, weight, "data", weight.data)
