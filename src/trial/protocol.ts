@@ -63,7 +63,6 @@ const factsSchema = z.object({
   hasLoader: z.boolean(),
   loadingShare: z.number().describe("Of the step, for loading batches in the script's own process."),
 });
-export type Facts = z.output<typeof factsSchema>;
 
 const error = z.number().nullable();
 

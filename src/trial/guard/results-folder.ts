@@ -23,7 +23,7 @@ export async function unusedFolder(): Promise<string> {
   }
 }
 
-export async function requireRoom({ out, force, isOutput }: ResultsFolder): Promise<string[]> {
+async function requireRoom({ out, force, isOutput }: ResultsFolder): Promise<string[]> {
   const earlier = (await readdir(out)).filter(isOutput);
   if (earlier.length > 0 && !force)
     throw new InputError(`${out} already holds ${earlier[0]}; name another folder, or replace it with --force`);
