@@ -28,7 +28,6 @@ export interface Spec {
 }
 
 export const refusalSchema = z.object({ reason: z.enum(['outside', 'large', 'network', 'socket']), what: z.string() });
-type Refusal = z.output<typeof refusalSchema>;
 
 const eventSchema = z.discriminatedUnion('event', [
   z.object({ event: z.literal('ready'), process: z.number() }),
