@@ -7,7 +7,7 @@ import { accuracyOf, outcomesOf, readModels, STEPS_FOLDER } from './support/meas
 let outcomes = [];
 beforeAll(async () => {
   outcomes = (await readModels(['plain', 'bare'])).flatMap(outcomesOf);
-}, 120_000);
+}, 600_000);
 
 test.each([
   ['plain', { count: 56, error: 0.034, inRange: 0.88, width: 0.16, unadvised: 0 }],

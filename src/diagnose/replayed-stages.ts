@@ -69,7 +69,7 @@ export function replayAndAdvise(
   const sample = sampleSteps(timeline, skeletonSteps);
   if (sumBy(sample, ({ events }) => events) > MOST_REPLAYED_EVENTS) return withoutReplay(TOO_LONG);
   const isCold = timeline.startUp?.isAll ?? false;
-  if (!steps.meanUs || (isCold && triesAlgorithms(trace))) return withoutReplay();
+  if (!steps.mean || !steps.meanUs || (isCold && triesAlgorithms(trace))) return withoutReplay();
   const workload = buildWorkload(trace, timeline, sample, groups, classOf);
   const computeCapability = sms && Number(sms.architecture.computeCapability);
   const replay = new Replay(workload);
@@ -85,6 +85,7 @@ export function replayAndAdvise(
     replay,
     unprofiled,
     estimate,
+    meanStep: steps.mean,
     communication,
     skeletonSteps,
   };

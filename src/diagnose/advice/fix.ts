@@ -17,6 +17,8 @@ export interface FixContext extends Communicating {
   readonly unprofiled: Unprofiled | null;
   /** Without --step-time: the same from the trace alone. Null where the host's speed hardly matters. */
   readonly estimate: Unprofiled | null;
+  /** Over all steps, not only the sample. */
+  readonly meanStep: { readonly durationUs: number; readonly idleUs: number };
   /** From counters and compiler logs that were given with the trace. */
   readonly evidence: ReadonlyMap<KernelGroup, Evidence>;
 }

@@ -23,10 +23,15 @@ const DIRECTIONS = { low: -1, expected: 0, high: 1 };
 export class Pricing {
   readonly baseline: Replayed;
   private readonly bound: StepBound;
+  /** The sample's step, less the time by which it idles longer than the mean step: that cannot be won. */
+  private readonly stepUs: number;
 
   constructor(private readonly context: FixContext) {
     this.baseline = context.replay.run();
     this.bound = new StepBound(context);
+    const { durationUs, idleUs } = context.meanStep;
+    const busyUs = this.bound.leastStepUs(new Change());
+    this.stepUs = Math.min(context.stepUs, Math.max(durationUs, busyUs + idleUs));
   }
 
   /**
@@ -69,7 +74,7 @@ export class Pricing {
 
   savings(change: Change, spreads: Spreads): Savings {
     const { newTimeSpread, savingSpread, hostSpread = CALIBRATION.hostSpread.value } = spreads;
-    const { replay, stepUs, unprofiled, estimate } = this.context;
+    const { replay, unprofiled, estimate } = this.context;
     const after = (newTimeScale: number): Replayed => replay.run(change, { newTimeScale });
     const ends = { low: after(1 + newTimeSpread), expected: after(1), high: after(1 - newTimeSpread) };
     const saved = (field: 'gpuUs' | 'stepUs', spread: number): Range =>
@@ -81,7 +86,7 @@ export class Pricing {
     const stepSpread = restsOnHost ? Math.max(savingSpread, hostSpread) : savingSpread;
     return {
       gpuSavingUs: heldTo(saved('gpuUs', savingSpread), this.baseline.gpuUs),
-      stepSavingUs: this.bound.held(saved('stepUs', stepSpread), stepUs, change, newTimeSpread),
+      stepSavingUs: this.bound.held(saved('stepUs', stepSpread), this.stepUs, change, newTimeSpread),
       unprofiledStepSavingUs: unprofiled && this.unprofiledSaving(change, spreads, unprofiled),
       likelyUnprofiledSavingUs: estimate && this.unprofiledSaving(change, spreads, estimate),
     };
