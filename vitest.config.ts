@@ -5,7 +5,10 @@ import { defineConfig } from 'vitest/config';
 // uses the machine has a scratch folder and perhaps a changed environment, and gets a worker of its own.
 const pureTests = readdirSync('src', { recursive: true, encoding: 'utf8' })
   .map((path) => `src/${path.replaceAll('\\', '/')}`)
-  .filter((path) => path.endsWith('.test.ts') && !/support\/environment|\bvi\./.test(readFileSync(path, 'utf8')));
+  .filter(
+    (path) =>
+      path.endsWith('.test.ts') && !/support\/(environment|nsys-export)|\bvi\./.test(readFileSync(path, 'utf8')),
+  );
 
 export default defineConfig({
   test: {

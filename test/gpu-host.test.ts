@@ -45,6 +45,11 @@ describe('the library', () => {
     expect(stdout).toMatch(/takes 8 values, not 1\n.*has been freed\n.*has been closed/);
   });
 
+  test('names a card that the installed CUDA cannot compile for', () => {
+    const code = `const a = gpu.tensor([512, 512], 'fp16'); fails(() => gpu.matmul(a, a));`;
+    expect(withLibrary(code, { FAKE_CAPABILITY: 100 }).stdout).toMatch(/cannot compile for .* capability 10\.0/);
+  });
+
   test('names what does not fit', () => {
     const { stdout } = withLibrary(`const t = (...shape) => gpu.tensor(shape, 'bf16'), a = t(4, 8);
       fails(() => gpu.matmul(a, t(8, 5)));

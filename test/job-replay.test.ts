@@ -1,13 +1,12 @@
 // The job's replay against two kinds of truth: jobs that are simulated with a fault and without it, and real ones.
-import { spawnSync } from 'node:child_process';
-import { mkdirSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { diagnose } from '../src/diagnose/diagnose.ts';
 import { analyzeFile } from '../src/index.ts';
 import { JobMerger } from '../src/job/job-merger.ts';
 import { reportSchema } from '../src/result/report-schema.ts';
-import { hasTorch, PYTHON, saved, scratch, warpsight } from './support/environment.ts';
+import { saved, scratch, warpsight } from './support/environment.ts';
 import { dataParallel, pipelineParallel, simulateJob, tensorAndDataParallel } from './support/job-simulator.ts';
 import { findingFor, readText } from './support/trace-builder.ts';
 
@@ -249,22 +248,14 @@ describe('files', () => {
   });
 });
 
-// On a machine that is far overloaded, sleeps run long and the real saving itself varies by more than this.
-test.skipIf(!hasTorch())(
-  'real gloo jobs win what is predicted, within 15%, once a planted delay is removed',
-  { retry: 2, timeout: 150_000 },
-  async () => {
-    const folder = mkdtempSync(join(scratch, 'gloo-'));
-    const { status, stderr } = spawnSync(PYTHON, ['test/support/gloo_jobs.py', folder], {
-      encoding: 'utf8',
-      timeout: 120_000,
-    });
-    expect(status, stderr).toBe(0);
-    const wonUs = JSON.parse(readFileSync(join(folder, 'won.json'), 'utf8'));
-    for (const [name, late] of Object.entries({ data_parallel: 1, partly_hidden: 2, pipeline: 1 })) {
-      const report = warpsight('analyze', join(folder, name), '--json', '--jobs', 1).json();
-      expect(report.job.straggler.ranks).toEqual([late]);
-      expectNear(savedUs(report, 'balance-ranks'), wonUs[name], 0.15);
-    }
-  },
-);
+// test/support/gloo_jobs.py recorded these, and timed each job with and without its delay.
+test.for([
+  ['data_parallel', 1],
+  ['partly_hidden', 2],
+  ['pipeline', 1],
+])('the real gloo job %s wins what is predicted, within 15%, once its planted delay is removed', ([name, late]) => {
+  const folder = 'test/data/gloo-jobs';
+  const report = warpsight('analyze', join(folder, name), '--json', '--jobs', 1).json();
+  expect(report.job.straggler.ranks).toEqual([late]);
+  expectNear(savedUs(report, 'balance-ranks'), JSON.parse(readFileSync(join(folder, 'won.json'), 'utf8'))[name], 0.15);
+});

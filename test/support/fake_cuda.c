@@ -66,6 +66,8 @@ DOES_NOTHING(cuStreamDestroy_v2) DOES_NOTHING(cuStreamSynchronize) DOES_NOTHING(
 DOES_NOTHING(cuGraphDestroy) DOES_NOTHING(cuGraphExecDestroy) DOES_NOTHING(cuEventDestroy_v2) DOES_NOTHING(cuEventRecord)
 
 int nvrtcVersion(int* major, int* minor) { *major = 12, *minor = 0; return 0; }
+int nvrtcGetNumSupportedArchs(int* count) { *count = 4; return 0; }
+int nvrtcGetSupportedArchs(int* archs) { archs[0] = 75, archs[1] = 80, archs[2] = 90, archs[3] = 120; return 0; }
 int nvrtcCompileProgram() { return note("compile"); }
 int nvrtcGetCUBINSize(u64 program, u64* out) { *out = 8; return 0; }
 GIVES_HANDLE(nvrtcCreateProgram) DOES_NOTHING(nvrtcGetCUBIN) DOES_NOTHING(nvrtcDestroyProgram)

@@ -2,7 +2,7 @@
 
     python gloo_jobs.py FOLDER
 
-Writes FOLDER/JOB/rank-N.json, and FOLDER/won.json with what removing the delay won a step, in microseconds.
+Writes FOLDER/JOB/rank-N.json.gz, and FOLDER/won.json with what removing the delay won a step, in microseconds.
 Sleeps stand for most of the work, so that the times hold on a busy machine with fewer cores than ranks.
 """
 
@@ -96,7 +96,7 @@ def run(rank):
     won = {}
     for job in [data_parallel, partly_hidden, pipeline]:
         step = job(rank)
-        won[job.__name__] = timed_us(step, True, folder / job.__name__ / f"rank-{rank}.json") - timed_us(step, False, None)
+        won[job.__name__] = timed_us(step, True, folder / job.__name__ / f"rank-{rank}.json.gz") - timed_us(step, False, None)
     if rank == 0:
         (folder / "won.json").write_text(json.dumps(won))
     dist.destroy_process_group()
