@@ -11,6 +11,7 @@ interface World {
   readonly leads: Record<string, number>;
   /** What each change really saves. */
   readonly savings?: Record<string, number>;
+  readonly infers?: boolean;
   readonly hostUs?: number;
   readonly facts?: object;
   readonly declines?: (kind: string, kinds: string[]) => boolean;
@@ -41,7 +42,7 @@ async function searched(world: World) {
     return {
       measured: {
         source: 'optimizer',
-        trains: true,
+        trains: !world.infers,
         stepsUs: Array(20).fill(us),
         compilingSteps: [],
         pausingSteps: [],
@@ -150,6 +151,16 @@ describe('the search', () => {
   it('gives back a graph that only costs where the host is not the limit', async () => {
     const world = { leads: { autocast: 50 }, savings: { autocast: 50, 'cuda-graph': -10 }, hostUs: 20e3 };
     expect((await searched(world)).kept).toBe('compile autocast');
+  });
+
+  it('does not sell the planning of the first answers as a gain of the decode loop', async () => {
+    const { kept, result } = await searched({
+      leads: { 'decode-loop': 95 },
+      savings: { 'decode-loop': 95, 'no-cudnn-attention': 70 },
+      facts: { generates: true },
+      infers: true,
+    });
+    expect([kept.includes('decode-loop'), result.beforeUs, result.afterUs]).toEqual([true, 30e3, 5e3]);
   });
 
   it('has a narrow win come again', async () => {

@@ -46,6 +46,8 @@ export interface Found {
   readonly bestDiagnosis: Diagnosis;
   /** Fresh runs without and with the kept changes, which had no part in choosing them. */
   readonly lastPair: readonly [Run, Run] | null;
+  /** The script as it would run after a while, where its first steps are slower than that. */
+  readonly settled: Run | null;
   readonly numbers: readonly NumberCheck[];
   readonly trials: readonly Trial[];
   readonly stopped: boolean;
@@ -314,6 +316,15 @@ class Search {
     }
   }
 
+  private async settledRun(): Promise<Run | null> {
+    const fading = this.options.changes.filter(
+      (change) => change.fades?.(this.subject) && !obstacleTo(change, this.subject),
+    );
+    if (fading.length === 0 || without(this.kept, fading).length === 0) return null;
+    const run = await this.run(fading, { label: 'The script as it runs after a while', repeats: true });
+    return isRun(run) && stepUsOf(run) < stepUsOf(this.baseline) ? run : null;
+  }
+
   async all(): Promise<Found> {
     this.learnLeads();
     if (this.options.make) await this.make(this.options.make);
@@ -321,8 +332,9 @@ class Search {
       for (let set = this.nextSet(); set && !this.stopped; set = this.nextSet()) await this.attempt(set);
       for (const change of this.kept) if (!this.stopped && this.isInDoubt(change)) await this.question(change);
     }
+    const settled = await this.settledRun();
     const { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
-    return { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };
+    return { kept, best, settled, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };
   }
 }
 

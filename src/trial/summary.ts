@@ -28,7 +28,10 @@ function editsOf({ shown, best, kept, trials }: Found): Optimization['edits'] {
 
 export function summaryOf(recorded: Measured, found: Found): Omit<Optimization, 'stoppedBy' | 'file'> {
   const { kept, best, lastPair, shown, bestDiagnosis } = found;
-  const [before, after] = [lastPair?.[0].measured ?? recorded, lastPair?.[1].measured ?? best.measured];
+  const [before, after] = [
+    (found.settled ?? lastPair?.[0])?.measured ?? recorded,
+    lastPair?.[1].measured ?? best.measured,
+  ];
   const { beforeUs, afterUs } = stopwatchTimes(before, after);
   const usual = compareTimes(before, after);
   const hasPauses = before.pausingSteps.length > 0;

@@ -51,6 +51,8 @@ export interface Change {
   readonly standsInFor?: readonly string[];
   /** Where one of these does not fit, this may be why, and so goes first. */
   readonly hinders?: readonly string[];
+  /** What it saves goes by itself in a long run, so the headline is measured from a run that has it. */
+  fades?(subject: Subject): boolean;
   readonly lowersPrecision?: true;
   readonly compiles?: true;
   /** A trace then shows kernels without their ops. */

@@ -34,6 +34,8 @@ export const noCudnnAttention: Change = {
       evidence.facts.shapesVary && ['autocast', 'fuse-attention'].some((kind) => actionLead(evidence, kind));
     return actionLead(evidence, 'no-cudnn-attention') ?? (mayReachCudnn ? UNPRICED : null);
   },
+  // Each token has a new length only until all lengths have been met, which takes a few answers.
+  fades: ({ facts, trains }) => facts.generates && !trains,
   obstacle: needsGpu,
 };
 
