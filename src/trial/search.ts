@@ -103,14 +103,13 @@ class Search {
   }
 
   private note(changes: readonly Change[], verdict: Trial['verdict'], rest: Partial<Trial>): void {
-    const savings = changes.flatMap((change) => this.leads.get(change)?.stepSavingUs ?? []);
     const trial: Trial = {
       changes: changes.map(({ kind }) => kind),
       title: this.titleOf(changes),
       verdict,
       reason: null,
       // Savings overlap, so their sum is no prediction.
-      predictedSavingUs: changes.length === 1 ? (savings[0] ?? null) : null,
+      predictedSavingUs: changes.length === 1 ? (this.leads.get(changes[0]!)?.stepSavingUs ?? null) : null,
       predictedEarlier: this.shown.run !== this.best,
       measuredSavingUs: null,
       stepUs: null,
@@ -195,9 +194,9 @@ class Search {
     this.note(added, verdict, rest);
     this.rejections.set(this.keyOf(joined(this.kept, added, this.subject)), { verdict, reason: rest.reason ?? null });
     if (added.length > 1) this.parts.unshift(...halves(added, verdict === 'numbers-differ'));
-    for (const change of added.length === 1 ? added : []) {
-      this.ruledOut.add(change);
-      if (verdict !== 'no-gain') this.misfits.add(change.kind);
+    else if (added[0]) {
+      this.ruledOut.add(added[0]);
+      if (verdict !== 'no-gain') this.misfits.add(added[0].kind);
     }
   }
 
@@ -212,8 +211,10 @@ class Search {
     for (const change of idle) {
       const reason = statesOf(change).find((state) => state.reason)?.reason ?? 'it found nothing to change';
       if (hindrance) this.note([change], 'no-gain', { reason });
-      else this.ruleOut(change, 'no-gain', reason);
-      if (!hindrance) this.misfits.add(change.kind);
+      else {
+        this.ruleOut(change, 'no-gain', reason);
+        this.misfits.add(change.kind);
+      }
     }
     if (hindrance) this.ruledOut.add(hindrance);
     for (const change of unchecked) this.ruleOut(change, 'failed', 'nothing that it computes could be checked');

@@ -5,6 +5,7 @@ import {
   type Evidence,
   type Lead,
   leadOf,
+  needsGpu,
   pythonText,
   type Subject,
   UNPRICED,
@@ -82,7 +83,7 @@ export const reduceOverhead: Change = {
     const lead = evidence.facts.shapesVary ? null : actionLead(evidence, 'cuda-graph', LEAST_SHARE);
     return lead && { ...lead, preference: 3 };
   },
-  obstacle: (subject) => wholeObstacle(subject) ?? (subject.card ? null : 'it needs a GPU'),
+  obstacle: (subject) => wholeObstacle(subject) ?? needsGpu(subject),
   excludes: ['compile', 'compile-blocks', 'cuda-graph', 'graph-step'],
   standsInFor: ['cuda-graph'],
   compiles: true,
