@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,8 @@ class Change:
     uses_dynamo = False
     # Whether it replays the changes within it, in place of calling them.
     replays = False
+    # Set by `warpsight optimize` in each trial, whose log then shows in full the errors that a change hides.
+    is_on_trial = False
     # Set by `warpsight optimize` in a run that will call `compare`.
     is_checked = False
     # Set by `warpsight optimize` where calls of a model are the steps. A change that stands in for such calls calls it.
@@ -97,6 +100,8 @@ def switched_off(changes: Iterable[Change]) -> Iterator[None]:
 
 
 def first_line(error: BaseException) -> str:
+    if Change.is_on_trial:
+        traceback.print_exception(type(error), error, error.__traceback__)
     return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0][:200]
 
 

@@ -88,6 +88,7 @@ class Run:
         self.speedups = runpy.run_path(path, run_name="speedups")
         sys.path.append(sys.path.pop(sys.path.index(os.path.dirname(path))))
         self.checker = Checker(RUNTIME)
+        self.checker.runtime.Change.is_on_trial = True
         sys.modules[f"{RUNTIME}.sites"].Site.observer = self.site_called
         if self.plan["known"]["source"] == "calls":
             self.finder.stop_counting()
