@@ -222,3 +222,26 @@ class LoaderIterator:
     @staticmethod
     def feed(iterator: Any, batches: Iterator[Any]) -> None:
         iterator._next_data = batches.__next__
+
+
+def tensor_without_memory(kind: type[torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+    make: Any = torch.Tensor._make_wrapper_subclass
+    made: torch.Tensor = make(kind, like.shape, strides=like.stride(), dtype=like.dtype, device=like.device)
+    return made
+
+
+def turn_into(stand_in: torch.Tensor, value: torch.Tensor) -> bool:
+    """Makes one the other for all who hold it, unless C++ is among them. `value` is of no use afterwards."""
+    with without_subclasses():
+        if stand_in._use_count() > 1:  # type: ignore[attr-defined]
+            return False
+    # In this order another thread sees a tensor that works at every moment.
+    torch._C._swap_tensor_impl(stand_in, value)
+    vars(stand_in).pop("transfer")
+    stand_in.__class__ = torch.Tensor
+    return True
+
+
+def without_subclasses() -> contextlib.AbstractContextManager[Any]:
+    manager: contextlib.AbstractContextManager[Any] = torch._C.DisableTorchFunctionSubclass()
+    return manager

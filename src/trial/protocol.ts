@@ -50,6 +50,9 @@ const factsSchema = z.object({
   models: z.array(z.object({ name: z.string(), withGradients: z.boolean(), training: z.boolean() })),
   forwardFunction: functionSchema.describe("The script's outermost function around the models and no backward pass."),
   stepFunction: functionSchema.describe('The same with the backward pass.'),
+  keepsCopies: z
+    .boolean()
+    .describe("Whether the script's code around the models copies a result to the host for later."),
   blocks: z.array(z.object({ name: z.string(), count: z.number() })).describe('The classes that the models repeat.'),
   hasOddVocabulary: z.boolean(),
   hasPlainOptimizer: z.boolean().describe('Adam, AdamW or SGD, not fused.'),

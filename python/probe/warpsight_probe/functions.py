@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import os
 import re
@@ -13,6 +14,7 @@ from types import CodeType, FrameType
 LIBRARY_FOLDERS = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, os.path.dirname(__file__))
 # A function that names one of these reads results, logs or fetches its data, which neither a compiler nor a graph can.
 HOST_WORK = {"item", "tolist", "cpu", "numpy", "print", "log", "append", "cuda", "to", "next", "time", "save"}
+READS = {"numpy", "tolist", "item"}
 CHANGES_MODES = {"train", "eval", "no_grad", "inference_mode", "grad"}
 TRAINING_WORDS = re.compile(r"\.backward\(|\boptim\b|Trainer\b|\.fit\(")
 
@@ -40,6 +42,12 @@ def may_train_later() -> bool:
                 if TRAINING_WORDS.search(source.read()):
                     return True
     return False
+
+
+def keeps_a_copy(code: CodeType) -> bool:
+    """Whether it copies something to the host, and does not go on to read it, as `x.cpu().numpy()` does."""
+    names = [each.argval for each in dis.get_instructions(code) if isinstance(each.argval, str)]
+    return any(name == "cpu" and following not in READS for name, following in zip(names, [*names[1:], None]))
 
 
 def name_of(frame: FrameType) -> str | None:
@@ -90,4 +98,5 @@ class FunctionFinder:
                 step = (is_once_a_step and function) or step
             elif not CHANGES_MODES.intersection(code.co_names):
                 forward = function or forward
-        return {"forwardFunction": forward, "stepFunction": step}
+        keeps_copies = any(map(keeps_a_copy, self.calls or {}))
+        return {"forwardFunction": forward, "stepFunction": step, "keepsCopies": keeps_copies}

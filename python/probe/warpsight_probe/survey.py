@@ -49,7 +49,7 @@ class Survey:
         self.shapes: dict[tuple[int, int], set[object]] = {}
         self.draws = self.takes_mask = self.generates = False
         self.function_finder: FunctionFinder | None = FunctionFinder()
-        self.functions: dict[str, object] = {"forwardFunction": None, "stepFunction": None}
+        self.functions: dict[str, object] = {"forwardFunction": None, "stepFunction": None, "keepsCopies": False}
 
     def boundary(self) -> None:
         self.steps, self.calls_in_step = self.steps + 1, 0

@@ -28,3 +28,15 @@ export const pinMemory: Change = {
   obstacle: (subject) => needsLoader(subject) ?? needsGpu(subject),
   isOutsideModels: true,
 };
+
+export const deferCopies: Change = {
+  kind: 'defer-copies',
+  title: () => 'no wait for results',
+  python: { module: 'defer_copies', make: () => 'DeferCopies()' },
+  byHand: () => ['results.append(x)  # in place of x.cpu(); copy them all at once, after the loop'],
+  // The wait costs little until the other changes have made the step short.
+  lead: ({ facts, trains, card }) => (card && facts.keepsCopies && !trains && !facts.generates ? UNPRICED : null),
+  obstacle: needsGpu,
+  settles: () => ['remove-sync'],
+  isOutsideModels: true,
+};

@@ -1,6 +1,6 @@
 import type { Change } from './change.ts';
 import { compile, compileBlocks, fuseAttention, padVocabulary, reduceOverhead, withLoss } from './compiling.ts';
-import { loaderWorkers, pinMemory } from './data.ts';
+import { deferCopies, loaderWorkers, pinMemory } from './data.ts';
 import { decodeLoop } from './decoding.ts';
 import { cudaGraph, graphStep, padLengths } from './graphs.ts';
 import { channelsLast, emitKernels, fuseOptimizer, noCudnnAttention } from './kernels.ts';
@@ -11,6 +11,7 @@ import { allowTf32, autocast } from './precision.ts';
 export const CHANGES: readonly Change[] = [
   loaderWorkers,
   pinMemory,
+  deferCopies,
   fuseOptimizer,
   keepCache,
   decodeLoop,
