@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from warpsight_probe.block import Block
-from warpsight_probe.functions import FunctionFinder
+from warpsight_probe.functions import FunctionFinder, keeps_a_copy
 from warpsight_probe.internals import too_old
 from warpsight_probe.measure import is_steady, steps_to_whole_periods
 from warpsight_probe.one_offs import OneOffs
@@ -144,7 +144,13 @@ def test_the_largest_functions_that_do_no_work_on_the_host_are_found():
     assert found.found(3) == {
         "forwardFunction": {"file": "test_steps.py", "name": "loss_of"},
         "stepFunction": {"file": "test_steps.py", "name": "train_step"},
+        "keepsCopies": False,
     }
+
+
+def test_a_copy_to_the_host_counts_unless_it_is_read_at_once():
+    lines = ["kept.append(y.cpu())", "y = y.to('cpu')", "kept.append(y.cpu().numpy())", "y.to('cpu').tolist()"]
+    assert [keeps_a_copy(compile(line, "", "exec")) for line in lines] == [True, True, False, False]
 
 
 def test_an_old_release_is_refused_by_name(monkeypatch):
