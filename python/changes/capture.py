@@ -17,7 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from . import internals, results
-from .change import Call, Change, first_line, installed, is_capturing, switched_off
+from .change import Call, Change, first_line, installed, is_capturing, without_dynamo
 from .recompute import autocast_state
 from .sites import PLAIN_TYPES, Site
 from .state import State, Trace
@@ -241,8 +241,7 @@ class Replayer(Generic[Graph]):
     def traced_call(self, watch: Watch[Graph], args: Any, kwargs: Any) -> Any:
         """Compiled code does not show what it reads, so this call runs without the compiler."""
         draws, generators, before = IdleDraws(), host_generators(), torch.get_rng_state()
-        compilers = [each for each in installed if each.uses_dynamo]
-        with switched_off(compilers), internals.uncompiled(), draws, watch.trace.recording():
+        with without_dynamo(), internals.uncompiled(), draws, watch.trace.recording():
             result = self.rehearse(args, kwargs)
         watch.is_traced, watch.idle_draws = True, len(draws.drawn)
         after = torch.get_rng_state()

@@ -99,6 +99,10 @@ def switched_off(changes: Iterable[Change]) -> Iterator[None]:
             change.switch(True)
 
 
+def without_dynamo() -> contextlib.AbstractContextManager[None]:
+    return switched_off(change for change in installed if change.uses_dynamo)
+
+
 def first_line(error: BaseException) -> str:
     if Change.is_on_trial:
         traceback.print_exception(type(error), error, error.__traceback__)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from . import internals
+from .block_cache import BlockCache
 from .change import Call
 from .compiler import Compiler, traced
 from .sites import Detached, Site
 
 # A layer this wide is a vocabulary's head. Compiled, it can be padded.
 FEWEST_HEAD_OUTPUTS = 4096
+REMEMBERED_CALLS = 4
 
 
 def is_odd_head(module: torch.nn.Module) -> bool:
@@ -31,7 +35,8 @@ class CompileBlocks(Compiler):
         self.blocks = blocks
 
     def wrap(self, site: Site, call: Call) -> Call:
-        compiled = {name: traced(self, site, name) for name in (*self.blocks, "Linear", "loss")}
+        # Blocks of another size are compiled apart, or the compiler would make one slow graph for all sizes.
+        compiled: dict[object, Call] = {}
         modules = site.modules
         if any(isinstance(module, torch.nn.DataParallel) for module in modules):
             self.give_way("DataParallel copies the blocks in each step")
@@ -39,10 +44,12 @@ class CompileBlocks(Compiler):
         for module in modules:
             name = type(module).__name__
             if name in self.blocks or is_odd_head(module):
-                internals.replace_call(module, Detached(self.around(internals.own_call(module), compiled[name])))
+                kind = (name, *(weight.shape for weight in module.parameters()))
+                compiled[kind] = compiled.get(kind) or traced(self, site, f"{name}_{len(compiled)}")
+                internals.replace_call(module, Detached(self.around(internals.own_call(module), compiled[kind])))
             # Where the models of Transformers keep their loss.
             if isinstance(getattr(type(module), "loss_function", None), property):
-                self.compile_loss(module, compiled["loss"])
+                self.compile_loss(module, traced(self, site, "loss"))
         return lambda *args, **kwargs: call(*args, **kwargs)
 
     def compile_loss(self, model: Any, compiled: Call) -> None:
@@ -51,17 +58,22 @@ class CompileBlocks(Compiler):
             model.loss_function = Detached(self.around(plain, compiled), in_copies=plain)
 
     def around(self, plain: Call, compiled: Call) -> Call:
-        was_compiled = False
+        # The latest calls, by their input's address, since a step may call a block both compiled and not.
+        calls: deque[tuple[object, bool]] = deque([(None, False)], REMEMBERED_CALLS)
+        cache, fast = BlockCache(), functools.partial(compiled, plain)
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            nonlocal was_compiled
             if torch.compiler.is_compiling():
                 return plain(*args, **kwargs)
-            # A checkpointed block runs again in the backward pass, and must draw the same dropout as before.
-            if not internals.is_in_backward():
+            address = args[0].data_ptr() if args and type(args[0]) is torch.Tensor and not args[0].is_sparse else None
+            if internals.is_in_backward():
+                # A checkpointed block runs again, and must draw the same dropout as before.
+                is_compiled = next((how for where, how in calls if where == address), calls[0][1])
+            else:
                 site = Site.running
-                was_compiled = bool(self.is_on and site and (torch.is_grad_enabled() or not site.with_gradients))
-            return compiled(plain, *args, **kwargs) if was_compiled else plain(*args, **kwargs)
+                is_compiled = bool(self.is_on and site and (torch.is_grad_enabled() or not site.with_gradients))
+                calls.appendleft((address, is_compiled))
+            return cache.without_it(fast, args, kwargs) if is_compiled else cache.watching(plain, args, kwargs)
 
         run.__dict__["__wrapped__"] = plain
         return run

@@ -32,19 +32,19 @@ def mapped(function: Callable[[Any], Any], result: Any, opens_caches: bool = Tru
     return internals.unflatten(list(map(of_leaf, leaves)), layout)
 
 
-def leaves_of(result: Any) -> list[Any]:
+def leaves_of(result: Any, opens_caches: bool = True) -> list[Any]:
     leaves: list[Any] = []
 
     def note(leaf: Any) -> Any:
         leaves.append(leaf)
         return leaf
 
-    mapped(note, result)
+    mapped(note, result, opens_caches)
     return leaves
 
 
-def tensors_of(result: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in leaves_of(result) if isinstance(leaf, torch.Tensor)]
+def tensors_of(result: Any, opens_caches: bool = True) -> list[torch.Tensor]:
+    return [leaf for leaf in leaves_of(result, opens_caches) if isinstance(leaf, torch.Tensor)]
 
 
 def with_tensors(result: Any, tensors: Sequence[torch.Tensor]) -> Any:

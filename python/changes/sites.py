@@ -18,7 +18,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from . import internals
-from .change import Call, Change, first_line, installed, switched_off
+from .change import Call, Change, first_line, installed, switched_off, without_dynamo
 
 PLAIN_TYPES = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
 
@@ -101,7 +101,16 @@ class Site:
             if wrapped is not call:
                 self.changes.append(change)
             call = wrapped
-        return call
+        if not any(change.uses_dynamo for change in self.changes):
+            return call
+
+        # A model may set itself up in its first call, and what was compiled for that would never run again.
+        def first_call(*args: Any, **kwargs: Any) -> Any:
+            self.changed = call
+            with without_dynamo():
+                return call(*args, **kwargs)
+
+        return first_call
 
     def has_new_hooks(self) -> bool:
         """A hook sees the inside of a model, where types and layouts have changed. Looking is cheap until one comes."""

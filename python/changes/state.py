@@ -201,8 +201,10 @@ class State:
     def visit_container(self, value: Any) -> None:
         self.sized.append(value)
         if len(value) <= self.longest_followed:
-            for key in list(value) if isinstance(value, dict) else range(len(value)):
-                self.follow(value, key)
+            kind: Any = next(each for each in (dict, list, tuple) if isinstance(value, each))
+            table = value if type(value).__getitem__ is kind.__getitem__ else Stored(value, kind)
+            for key in list(dict.keys(value)) if kind is dict else range(kind.__len__(value)):
+                self.follow(table, key)
         elif not isinstance(value, tuple):
             copy = value.copy()
             self.readers.append(lambda: is_equal(value, copy))
@@ -321,6 +323,16 @@ class Attributes:
 
     def __getitem__(self, name: str) -> object:
         return getattr(self.owner, name, GONE)
+
+
+class Stored:
+    """Reads what a subclass of dict or list holds. Its own `__getitem__` may make a new object each time."""
+
+    def __init__(self, container: object, kind: Any) -> None:
+        self.container, self.kind = container, kind
+
+    def __getitem__(self, key: object) -> object:
+        return self.kind.__getitem__(self.container, key)
 
 
 def is_equal(first: object, second: object) -> bool:

@@ -22,7 +22,7 @@ def test_a_run_that_changes_its_mind_ends_as_it_would_have(install, monkeypatch,
     expected = minds.trained(case)
     compiler = install(Compile())
     torch.testing.assert_close(minds.trained(case), expected)
-    assert compiler.uses >= minds.TURN and not compiler.has_failed
+    assert compiler.uses >= minds.TURN - 1 and not compiler.has_failed
 
 
 class Net(nn.Module):
@@ -73,7 +73,7 @@ def capped(model, q, k, v, padding):
 def passes(model):
     """The second text is all padding. Before the last pass, the script lets the first token see the second."""
     padding, found = torch.tensor([[False] * 4 + [True] * 2, [True] * 6]), []
-    for is_last in (False, True):
+    for is_last in (False, False, True):
         model.later[0, 1] = 0 if is_last else 1
         out = model(torch.randn(2, 6, 8), padding)
         found += [out, *torch.autograd.grad(out.square().sum(), model.parameters())]
@@ -115,8 +115,25 @@ def test_transformers_keeps_its_causal_mask(install):
     ids = torch.randint(50, (2, 8))
     expected = model(ids, use_cache=False).logits
     change = install(FuseAttention(), model="LlamaForCausalLM")
-    torch.testing.assert_close(model(ids, use_cache=False).logits, expected)
+    for _ in range(2):
+        torch.testing.assert_close(model(ids, use_cache=False).logits, expected)
     assert change.uses > 0 and len(model(ids, output_attentions=True, use_cache=False).attentions) == 1
+
+
+def test_what_a_model_does_only_in_its_first_call_is_not_compiled(install):
+    class Lazy(nn.Linear):
+        scale = None
+
+        def forward(self, x):
+            if self.scale is None:
+                self.scale = 2
+            return super().forward(x) * self.scale
+
+    install(Compile(), model="Lazy")
+    model, graphs = Lazy(4, 4), torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    for _ in range(3):
+        model(torch.ones(2, 4))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == graphs + 1
 
 
 def test_a_padded_vocabulary_keeps_its_shapes(install):
@@ -124,6 +141,7 @@ def test_a_padded_vocabulary_keeps_its_shapes(install):
     expected = model(x), *torch.autograd.grad(model(x).logsumexp(1).sum(), model.parameters())
     padding = PadVocabulary()
     install(padding, Compile(), model="Sequential")
+    model(x)
     found = model(x), *torch.autograd.grad(model(x).logsumexp(1).sum(), model.parameters())
     torch.testing.assert_close(found, expected)
     assert padding.uses > 0 and found[0].is_contiguous()
@@ -154,7 +172,8 @@ def test_one_graph_serves_all_blocks_and_a_checkpoint_runs_the_same_code_again(i
         pytest.skip("PyTorch 2.4 cannot compile within such a checkpoint, so a trial of it fails at once")
 
     def gradients(model):
-        model(torch.ones(2, 4)).sum().backward()
+        # The first call is not compiled, and is differentiated together with the second.
+        (model(torch.ones(2, 4)) * model(torch.full((2, 4), 2.0))).sum().backward()
         return [weight.grad for weight in model.parameters()]
 
     expected = gradients(Stack(reentrant))
@@ -166,3 +185,21 @@ def test_one_graph_serves_all_blocks_and_a_checkpoint_runs_the_same_code_again(i
         assert torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs == (uses > 0)
     torch.save(model, io.BytesIO())
     assert copy.deepcopy(model)[1]._compiled_call_impl is None
+
+
+def test_blocks_that_fill_a_cache_share_one_graph(install):
+    transformers = pytest.importorskip("transformers", minversion="5", reason="there is no Transformers 5")
+    sizes = dict(vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=3, num_attention_heads=2)
+    model, ids = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)), torch.randint(50, (2, 8))
+
+    def found():
+        output = model(ids)
+        keys = [layer.keys for layer in output.past_key_values.layers]
+        return output.logits, keys, torch.autograd.grad(output.logits.sum() + keys[1].sum(), model.parameters())
+
+    expected = found()
+    compiler = install(CompileBlocks(["LlamaDecoderLayer"]), model="LlamaForCausalLM")
+    graphs = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    for _ in range(2):
+        torch.testing.assert_close(found(), expected)
+    assert (compiler.uses, torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs) == (3, 1)

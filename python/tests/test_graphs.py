@@ -12,6 +12,7 @@ from fake_graphs import fake_graphs
 from minds import DEVICE
 from torch import nn
 
+from changes import results
 from changes.cuda_graph import CudaGraph
 from changes.fuse_optimizer import FuseOptimizer
 from changes.graph_step import GraphStep
@@ -188,7 +189,7 @@ class Texts(nn.Module):
 
 
 def test_varying_lengths_share_a_graph_and_get_their_own_shapes_back(install):
-    def results():
+    def outcome():
         model, found = Texts().to(DEVICE), []
         for length in range(20, 34):
             ids = torch.randint(64, (2, length)).to(DEVICE)
@@ -197,9 +198,55 @@ def test_varying_lengths_share_a_graph_and_get_their_own_shapes_back(install):
             found += [x.detach() for x in outputs]
         return found, model.head.weight.grad
 
-    expected = results()
+    expected = outcome()
     graph = CudaGraph()
     install(graph, PadLengths(), model="Texts")
-    torch.testing.assert_close(results(), expected)
+    torch.testing.assert_close(outcome(), expected)
     assert graph.uses >= 9
     assert [bucket_of(length) for length in (1, 65, 97, 300, 385, 1024)] == [64, 96, 128, 384, 512, 1024]
+
+
+def transformer(name):
+    transformers = pytest.importorskip("transformers", minversion="5", reason="there is no Transformers 5")
+    torch.manual_seed(0)
+    sizes = dict(vocab_size=64, hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
+    if name == "T5":
+        config = transformers.T5Config(**sizes, d_ff=16, d_kv=8, dropout_rate=0.0, decoder_start_token_id=0)
+        return transformers.T5ForConditionalGeneration(config).to(DEVICE)
+    own = dict(state_size=4) if name == "Mamba" else dict(intermediate_size=16, num_key_value_heads=2)
+    config = getattr(transformers, f"{name}Config")(
+        **sizes, **own, **{"sliding_window": 48} if name == "Mistral" else {}
+    )
+    return getattr(transformers, f"{name}ForCausalLM")(config).to(DEVICE)
+
+
+@pytest.mark.parametrize(("name", "is_padded"), [("Llama", True), ("T5", True), ("Mistral", False), ("Mamba", False)])
+def test_a_target_and_a_cache_are_cut_too_unless_the_padding_would_stay_in_them(install, name, is_padded):
+    def found():
+        model, tensors = transformer(name), []
+        for length in range(9, 14):
+            ids, targets = (torch.randint(2, 64, (2, n)).to(DEVICE) for n in (length, 20 - length))
+            labels = targets if name == "T5" else ids
+            output = model(input_ids=ids, attention_mask=torch.ones_like(ids), labels=labels, use_cache=True)
+            output.loss.backward()
+            tensors += [x.detach() for x in results.tensors_of(output)]
+        return tensors, [weight.grad for weight in model.parameters()]
+
+    expected = found()
+    padding = install(PadLengths(), model=type(transformer(name)).__name__)
+    torch.testing.assert_close(found(), expected, atol=1e-4, rtol=1e-4)
+    assert (padding.uses, padding.reason is None) == (3 * is_padded, is_padded)
+
+
+def test_a_table_that_makes_what_it_is_asked_for_is_watched_by_what_it_holds(install):
+    class Makers(dict):
+        def __getitem__(self, name):
+            return super().__getitem__(name)()
+
+    makers = Makers(activation=nn.Tanh)
+    model, graph = Net(lambda model, x: makers["activation"](x)), install(CudaGraph())
+    calls(model)
+    makers["activation"] = nn.Sigmoid
+    x = torch.ones(2, 4, device=DEVICE)
+    assert graph.uses > 0
+    torch.testing.assert_close(model(x), model.forward(x))
