@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { Command, CommanderError, type CommandUnknownOpts } from '@commander-js/extra-typings';
 import manifest from '../../package.json' with { type: 'json' };
 import { printable } from '../core/format.ts';

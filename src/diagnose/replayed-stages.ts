@@ -1,5 +1,4 @@
 // The stages that work on a replay of the sampled steps, and the reasons for which a trace gets none.
-import { whole } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { IdentifiedDevice } from '../hardware/lookup.ts';
 import type { HostRow, Warning } from '../profile/profile.ts';
@@ -51,7 +50,7 @@ export const withoutReplay = (...caveats: Warning[]): Replayed => ({
 const MOST_REPLAYED_EVENTS = 750_000;
 const TOO_LONG: Warning = {
   code: 'step-too-long',
-  message: `A step has over ${whole(MOST_REPLAYED_EVENTS)} GPU events, too many to replay, so no change is advised. Mark shorter steps, such as one micro-batch or token.`,
+  message: `A step has over ${MOST_REPLAYED_EVENTS / 1000} thousand GPU events, too many to replay, so no change is advised. Mark shorter steps, such as one micro-batch or token.`,
 };
 
 const MOST_STALLED_SHARE = 1 / 3;

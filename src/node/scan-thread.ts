@@ -1,11 +1,12 @@
 // For a large trace, another thread finds where each event lies while this one stores the events. The two take about
 // equally long.
 import { availableParallelism } from 'node:os';
-import { isMainThread, Worker } from 'node:worker_threads';
+import { isMainThread } from 'node:worker_threads';
 import { InputError } from '../core/input-error.ts';
 import { EventFields } from '../profile/readers/chrome/fields.ts';
 import type { ByteSource, Scanned } from '../profile/readers/reader.ts';
 import { packingOf } from '../profile/unpack.ts';
+import { LEAST_BYTES, takeScanner } from './spare-scanner.ts';
 import { headOf, type StoredFile, sizeOf } from './stored-file.ts';
 
 export interface ScanOrder {
@@ -19,9 +20,6 @@ export type ScanReply =
   | Scanned
   | { readonly refusal: string };
 
-/** For a smaller file, starting the thread takes as long as it saves. */
-const LEAST_BYTES = { plain: 40e6, packed: 2e6 };
-
 /** Undefined where a thread would not pay. Ranks already have one each. */
 export function threadedScan(file: StoredFile, onShare?: (share: number) => void): ByteSource['scanTrace'] {
   const size = sizeOf(file) ?? 0;
@@ -29,7 +27,8 @@ export function threadedScan(file: StoredFile, onShare?: (share: number) => void
   if (size < LEAST_BYTES.plain && !packingOf(headOf(file, 4))) return undefined;
   return (onEvent) => {
     const order: ScanOrder = { file, batchesUsed: new Int32Array(new SharedArrayBuffer(4)) };
-    const worker = new Worker(new URL('./scan-worker.js', import.meta.url), { workerData: order, execArgv: [] });
+    const worker = takeScanner();
+    worker.postMessage(order);
     const fields = new EventFields();
     return new Promise<Scanned>((resolve, reject) => {
       function receive(reply: ScanReply): void {

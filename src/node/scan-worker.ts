@@ -1,5 +1,6 @@
 // A thread that reads, unpacks and scans a large trace, and hands over where each event's values lie.
-import { parentPort, workerData } from 'node:worker_threads';
+import { once } from 'node:events';
+import { parentPort } from 'node:worker_threads';
 import { InputError } from '../core/input-error.ts';
 import { readAs } from '../profile/read-profile.ts';
 import { type EventFields, MOST_SAVED_INTEGERS } from '../profile/readers/chrome/fields.ts';
@@ -9,7 +10,7 @@ import type { ScanOrder, ScanReply } from './scan-thread.ts';
 
 const BATCHES_IN_FLIGHT = 4;
 
-const { file, batchesUsed } = workerData as ScanOrder;
+const [{ file, batchesUsed }] = (await once(parentPort!, 'message')) as [ScanOrder];
 const reply = (message: ScanReply): void => parentPort!.postMessage(message);
 
 /** These buffers are reused in rotation, since allocating one for each batch would take longer than the scan. */
@@ -39,7 +40,8 @@ function send(scanned: Uint8Array): void {
     share,
   };
   batch.places.set(places.subarray(0, placeCount));
-  batch.bytes.set(scanned);
+  // `set` copies into shared memory word by word, which takes three times as long.
+  Buffer.from(ring[slot]!, placeBytes, scanned.length).fill(scanned);
   placeCount = 0;
   reply(batch);
 }

@@ -11,20 +11,27 @@ const OFFSET = 2;
 const LENGTH = 3;
 const ENTRY = 4;
 
-/** Four bytes at a time, as in `sameBytes`: this is where a trace's long kernel names cost most. */
+/**
+ * Four bytes at a time, as in `sameBytes`: this is where a trace's long kernel names cost most. The last four may overlap
+ * those before, which saves a loop over what is left.
+ */
 function hashOf(view: DataView, start: number, end: number): number {
   let hash = end - start;
-  let i = start;
-  for (; i + 4 <= end; i += 4) hash = Math.imul(hash ^ (hash >>> 15) ^ view.getInt32(i, true), 0x2c1b3c6d);
-  for (; i < end; i++) hash = Math.imul(hash ^ view.getUint8(i), 0x01000193);
+  const last = end - 4;
+  if (last < start) for (let i = start; i < end; i++) hash = (hash << 8) | view.getUint8(i);
+  else {
+    for (let i = start; i < last; i += 4) hash = Math.imul(hash ^ (hash >>> 15) ^ view.getInt32(i, true), 0x2c1b3c6d);
+    hash ^= (hash >>> 15) ^ view.getInt32(last, true);
+  }
+  hash = Math.imul(hash, 0x2c1b3c6d);
   return hash ^ (hash >>> 15);
 }
 
+/** For texts of equal hash and length. Under four bytes, the hash tells them all apart. */
 function sameBytes(a: DataView, startA: number, b: DataView, startB: number, length: number): boolean {
-  let i = 0;
-  for (; i + 4 <= length; i += 4) if (a.getInt32(startA + i, true) !== b.getInt32(startB + i, true)) return false;
-  for (; i < length; i++) if (a.getUint8(startA + i) !== b.getUint8(startB + i)) return false;
-  return true;
+  const last = length - 4;
+  for (let i = 0; i < last; i += 4) if (a.getInt32(startA + i, true) !== b.getInt32(startB + i, true)) return false;
+  return last < 0 || a.getInt32(startA + last, true) === b.getInt32(startB + last, true);
 }
 
 export class StringTable {

@@ -1,5 +1,6 @@
 // Gathers launches into the rows of the kernel table.
 import { addTo, getOrCreate, groupBy } from '../../core/collections.ts';
+import { IntegerKeys } from '../../core/integer-keys.ts';
 import type { LaunchConfig } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import type { KernelTraits } from '../../recognize/kernel.ts';
@@ -45,26 +46,28 @@ export function groupKernels(
 ): KernelGroups {
   const { gpuEvents, launchConfigs } = trace.profile;
   const all: KernelGroup[] = [];
-  const marks = new Map<OpClass, boolean>();
-  const indexes = new Map<string, number>();
+  const keys = new IntegerKeys();
+  const indexes = new Map<number, number>();
   const indexOfRow = new Int32Array(gpuEvents.count).fill(NONE);
   // Classes that differ only in a scalar, such as the learning rate, share a row.
   const opKeys = new Map<string, number>();
-  const opKeyOfClass = new Map<OpClass | null, number>();
-  const opKeyOf = (op: OpClass | null): number =>
-    getOrCreate(opKeyOfClass, op, () => {
-      const text = op && [op.name, op.shapes, op.cost?.flops, op.cost?.bytes, op.cost?.gemm?.layout].join(' ');
-      return getOrCreate(opKeys, text ?? '', () => opKeys.size);
-    });
+  const launchers = new Map<OpClass | undefined, { op: OpClass | null; key: number }>();
+  const describe = (launcher: OpClass | undefined): { op: OpClass | null; key: number } => {
+    // A step's mark encloses launches but is not their op.
+    const op = launcher && !isAutomaticMark(launcher.name) ? launcher : null;
+    const text = op && [op.name, op.shapes, op.cost?.flops, op.cost?.bytes, op.cost?.gemm?.layout].join(' ');
+    return { op, key: getOrCreate(opKeys, text ?? '', () => opKeys.size) };
+  };
 
   for (let row = 0; row < gpuEvents.count; row++) {
     if (!trace.isKernel(row)) continue;
     const opRow = gpuEvents.op[row]!;
-    const launcher = classOf(opRow) ?? null;
-    // A step's mark encloses launches but is not their op.
-    const op = launcher && getOrCreate(marks, launcher, () => isAutomaticMark(launcher.name)) ? null : launcher;
-    const key = `${gpuEvents.device[row]} ${gpuEvents.name[row]} ${gpuEvents.config[row]} ${opKeyOf(op)}`;
-    indexOfRow[row] = getOrCreate(indexes, key, () => all.length);
+    const launcher = classOf(opRow);
+    if (!launchers.has(launcher)) launchers.set(launcher, describe(launcher));
+    const { op, key: opKey } = launchers.get(launcher)!;
+    const key = keys.of(gpuEvents.device[row]!, gpuEvents.name[row]!, gpuEvents.config[row]!, opKey);
+    if (!indexes.has(key)) indexes.set(key, all.length);
+    indexOfRow[row] = indexes.get(key)!;
     all[indexOfRow[row]!] ??= {
       rank: NONE,
       name: trace.gpuName(row),

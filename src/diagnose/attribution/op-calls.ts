@@ -32,9 +32,9 @@ export class OpCalls {
     this.pagedContexts = pagedContexts(trace);
   }
 
-  /** What tells calls apart besides their name, inputs and kernels. */
-  contextKey(op: number): string {
-    return `${this.trace.profile.hostEvents.estimate[op]} ${this.pagedContexts.get(op)?.id}`;
+  /** Tells apart calls of paged attention that read different amounts of the cache. */
+  contextId(op: number): number {
+    return this.pagedContexts.get(op)?.id ?? NONE;
   }
 
   recorded(op: number): readonly RecordedInput[] {

@@ -1,10 +1,11 @@
 // Calls of an op that have the same inputs and launch the same kernels share one cost and one floor.
-import { getOrCreate } from '../../core/collections.ts';
 import { duration } from '../../core/format.ts';
+import { IntegerKeys } from '../../core/integer-keys.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { type OpCall, type OpCost, traffic } from '../../model/ops/op.ts';
 import { opCost } from '../../model/ops/op-cost.ts';
 import { type Floor, floorOf } from '../../model/roofline.ts';
+import type { GpuRow, HostRow, Profile } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import { servingRoleOf } from '../../recognize/serving-roles.ts';
 import type { Timeline } from '../steps/timeline.ts';
@@ -20,8 +21,8 @@ export interface OpClass {
   cost: OpCost | null;
   floor: Floor | null;
   noFloorReason: string | null;
-  calls: number;
-  kernelUs: number;
+  readonly calls: number;
+  readonly kernelUs: number;
 }
 
 // Clocks can run a little above the datasheet's.
@@ -61,6 +62,58 @@ function settleFloor(op: OpClass, gpu: Gpu | null, uncachedBytes = 0): void {
     op.noFloorReason = `it beat the ${duration(leastUs)} that its shapes imply, so it found its data in cache or skips work`;
 }
 
+/** For each host row the first GPU row that it launched, and for each GPU row the next of the same op. */
+function launchChains({ gpuEvents, hostEvents }: Profile): { first: Int32Array; next: Int32Array } {
+  const chains = { first: new Int32Array(hostEvents.count).fill(NONE), next: new Int32Array(gpuEvents.count) };
+  for (let row = gpuEvents.count - 1; row >= 0; row--) {
+    const op = gpuEvents.op[row]!;
+    if (op === NONE) continue;
+    chains.next[row] = chains.first[op]!;
+    chains.first[op] = row;
+  }
+  return chains;
+}
+
+interface AlikeCalls {
+  /** The first of them, and its kernels. */
+  readonly row: HostRow;
+  readonly kernels: readonly GpuRow[];
+  readonly device: number;
+  calls: number;
+  kernelUs: number;
+}
+
+/** `indexOfOp` is by host row, into `all`. */
+function alikeCalls(
+  trace: Trace,
+  opCalls: OpCalls,
+  durationUs: Float64Array,
+): { all: AlikeCalls[]; indexOfOp: Int32Array } {
+  const { gpuEvents, hostEvents } = trace.profile;
+  const { first, next } = launchChains(trace.profile);
+  const keys = new IntegerKeys();
+  const indexes = new Map<number, number>();
+  const found = { all: [] as AlikeCalls[], indexOfOp: new Int32Array(hostEvents.count).fill(NONE) };
+  for (let op = 0; op < hostEvents.count; op++) {
+    if (first[op] === NONE) continue;
+    const device = gpuEvents.device[first[op]!]!;
+    const kernels: GpuRow[] = [];
+    let key = keys.of(device, hostEvents.name[op]!, hostEvents.inputs[op]!, hostEvents.estimate[op]!);
+    key = keys.extend(key, opCalls.contextId(op));
+    for (let row = first[op]!; row !== NONE; row = next[row]!) {
+      if (!trace.isKernel(row)) continue;
+      kernels.push(row);
+      key = keys.extend(keys.extend(key, gpuEvents.name[row]!), gpuEvents.config[row]!);
+    }
+    if (!indexes.has(key)) indexes.set(key, found.all.push({ row: op, kernels, device, calls: 0, kernelUs: 0 }) - 1);
+    found.indexOfOp[op] = indexes.get(key)!;
+    const alike = found.all[found.indexOfOp[op]!]!;
+    alike.calls++;
+    for (const row of kernels) alike.kernelUs += durationUs[row]!;
+  }
+  return found;
+}
+
 /** The class of each host row that launched GPU work. */
 export function classifyOps(
   trace: Trace,
@@ -68,49 +121,22 @@ export function classifyOps(
   gpuOfDevice: (device: number) => Gpu | null,
 ): (op: number) => OpClass | undefined {
   const { gpuEvents, hostEvents } = trace.profile;
-  const { durationUs } = timeline;
-  const firstEvent = new Int32Array(hostEvents.count).fill(NONE);
-  const nextEvent = new Int32Array(gpuEvents.count);
-  for (let row = gpuEvents.count - 1; row >= 0; row--) {
-    const op = gpuEvents.op[row]!;
-    if (op === NONE) continue;
-    nextEvent[row] = firstEvent[op]!;
-    firstEvent[op] = row;
-  }
-
   const opCalls = new OpCalls(trace);
-  const indexes = new Map<string, number>();
-  const classes: { readonly op: OpClass; readonly device: number }[] = [];
-  const classOfOp = new Int32Array(hostEvents.count).fill(NONE);
-  for (let op = 0; op < hostEvents.count; op++) {
-    if (firstEvent[op] === NONE) continue;
-    const device = gpuEvents.device[firstEvent[op]!]!;
-    const kernels: number[] = [];
-    let key = `${device} ${hostEvents.name[op]} ${hostEvents.inputs[op]} ${opCalls.contextKey(op)}`;
-    for (let row = firstEvent[op]!; row !== NONE; row = nextEvent[row]!) {
-      if (!trace.isKernel(row)) continue;
-      kernels.push(row);
-      key += ` ${gpuEvents.name[row]}:${gpuEvents.config[row]}`;
-    }
-    classOfOp[op] = getOrCreate(indexes, key, () => {
-      const call = opCalls.callOf(op, kernels);
-      // The inputs of an op that replays a graph are the graph's, and say nothing of any kernel in it.
-      const replays = (row: number): boolean =>
-        gpuEvents.apiCall[row] !== NONE && trace.hasTag(gpuEvents.apiCall[row]!, 'launchesGraph');
-      const shapes = !hostEvents.inGraph[op] && kernels.some(replays) ? null : describeShapes(call);
-      const described = { name: trace.hostName(op), call, shapes, cost: opCost(call) };
-      return (
-        classes.push({ op: { ...described, floor: null, noFloorReason: null, calls: 0, kernelUs: 0 }, device }) - 1
-      );
-    });
-    const opClass = classes[classOfOp[op]!]!.op;
-    opClass.calls++;
-    for (const row of kernels) opClass.kernelUs += durationUs[row]!;
-  }
-  const classOf = (op: number): OpClass | undefined => classes[classOfOp[op] ?? NONE]?.op;
+  const { all, indexOfOp } = alikeCalls(trace, opCalls, timeline.durationUs);
+  // The inputs of an op that replays a graph are the graph's, and say nothing of any kernel in it.
+  const replays = (row: number): boolean =>
+    gpuEvents.apiCall[row] !== NONE && trace.hasTag(gpuEvents.apiCall[row]!, 'launchesGraph');
+  const classes = all.map(({ row, kernels, calls, kernelUs }): OpClass => {
+    const call = opCalls.callOf(row, kernels);
+    const shapes = !hostEvents.inGraph[row] && kernels.some(replays) ? null : describeShapes(call);
+    const name = trace.hostName(row);
+    return { name, call, shapes, cost: opCost(call), floor: null, noFloorReason: null, calls, kernelUs };
+  });
+  const classOf = (op: number): OpClass | undefined =>
+    op === NONE || indexOfOp[op] === NONE ? undefined : classes[indexOfOp[op]!];
   const gpu = gpuOfDevice(timeline.device);
   const uncachedBytes = gpu && uncachedWeightBytes(trace, timeline, classOf, gpu);
-  for (const { op, device } of classes)
-    if (op.kernelUs > 0) settleFloor(op, gpuOfDevice(device), uncachedBytes?.get(op));
+  for (const [index, op] of classes.entries())
+    if (op.kernelUs > 0) settleFloor(op, gpuOfDevice(all[index]!.device), uncachedBytes?.get(op));
   return classOf;
 }

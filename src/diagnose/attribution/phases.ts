@@ -95,7 +95,8 @@ export class Phases {
   ofLaunch(gpuRow: number): Phase | null {
     const { trace } = this;
     const { thread, startUs, durationUs, inGraph } = trace.profile.hostEvents;
-    const [row, op] = [launcherOf(trace, gpuRow), trace.profile.gpuEvents.op[gpuRow]!];
+    const row = launcherOf(trace, gpuRow);
+    const op = trace.profile.gpuEvents.op[gpuRow]!;
     if (row === NONE) return null;
     const phase = this.at(thread[row]!, startUs[row]! + durationUs[row]! / 2);
     if (phase !== 'forward') return phase;

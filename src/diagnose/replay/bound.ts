@@ -16,8 +16,7 @@ const UNSEEN_SHARE = 0.01;
 /** Beside the streams, which are numbered from 0. */
 const SMS = -1;
 
-const resourcesOf = ({ stream, kind, traits }: GpuWork): number[] =>
-  kind === 'kernel' && traits.kind !== 'communication' ? [stream, SMS] : [stream];
+const usesSms = ({ kind, traits }: GpuWork): boolean => kind === 'kernel' && traits.kind !== 'communication';
 
 export class StepBound {
   /** For a mean step: the sum of each resource's events, and the time in which at least one of them runs. */
@@ -27,7 +26,7 @@ export class StepBound {
   constructor({ work }: Pick<Workload, 'work'>) {
     const busyUntilUs = new Map<number, number>();
     for (const item of work.toSorted((a, b) => a.startUs - b.startUs))
-      for (const resource of resourcesOf(item)) {
+      for (const resource of usesSms(item) ? [item.stream, SMS] : [item.stream]) {
         const { startUs, endUs, durationUs, weight } = item;
         const fromUs = Math.max(startUs, busyUntilUs.get(resource) ?? startUs);
         addTo(this.summedUs, resource, weight * durationUs);
@@ -40,8 +39,9 @@ export class StepBound {
   leastStepUs(change: Change, newTimeScale = 1): number {
     const summedUs = new Map(this.summedUs);
     change.durationsUs.forEach((us, item) => {
-      for (const resource of resourcesOf(item))
-        addTo(summedUs, resource, item.weight * (us * newTimeScale - item.durationUs));
+      const addedUs = item.weight * (us * newTimeScale - item.durationUs);
+      addTo(summedUs, item.stream, addedUs);
+      if (usesSms(item)) addTo(summedUs, SMS, addedUs);
     });
     const leftUs = [...summedUs].map(
       ([resource, us]) => (us * this.busyUs.get(resource)!) / this.summedUs.get(resource)! || 0,

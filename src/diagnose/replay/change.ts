@@ -5,7 +5,7 @@ import { type GpuWork, gpuUsOf, type HostCall, type Span } from './workload.ts';
 export interface HostCut extends Span {
   readonly keptShare: number;
   /** Set where it also applies to allocating and planning, which other cuts leave as they are. */
-  readonly reachesDriver?: true;
+  readonly reachesDriver: boolean;
 }
 
 export class Change {
@@ -45,13 +45,14 @@ export class Change {
   }
 
   cutHost({ startUs, endUs }: Span, keptUs: number): this {
-    if (endUs - startUs > keptUs) this.hostCuts.push({ startUs, endUs, keptShare: keptUs / (endUs - startUs) });
+    if (endUs - startUs > keptUs)
+      this.hostCuts.push({ startUs, endUs, keptShare: keptUs / (endUs - startUs), reachesDriver: false });
     return this;
   }
 
   /** Makes the host's time in a span a share of what it was, which may be more than 1. */
   scaleHost({ startUs, endUs }: Span, keptShare: number): this {
-    if (endUs > startUs) this.hostCuts.push({ startUs, endUs, keptShare });
+    if (endUs > startUs) this.hostCuts.push({ startUs, endUs, keptShare, reachesDriver: false });
     return this;
   }
 

@@ -31,6 +31,10 @@ export class HostClock {
   private readonly quiet: SpanCursor;
   private readonly driver: SpanCursor;
   private readonly active: HostCut[] = [];
+  /** Until this recorded time, the host's time is multiplied by these two. */
+  private paceEndsUs = -Infinity;
+  private paceScale = 1;
+  private paceShare = 1;
 
   constructor(
     cuts: readonly HostCut[],
@@ -38,6 +42,8 @@ export class HostClock {
     private readonly scale: number,
     /** Each in order. The scale applies to neither, and only some cuts apply to the driver's. */
     spans: { readonly quiet: readonly Span[]; readonly driver: readonly Span[] },
+    /** Multiplies what each cut keeps. */
+    private readonly keptScale = 1,
   ) {
     this.quiet = new SpanCursor(spans.quiet);
     this.driver = new SpanCursor(spans.driver);
@@ -58,27 +64,36 @@ export class HostClock {
     this.recordedUs = Math.max(this.recordedUs, recordedUs);
   }
 
-  /** Where cuts overlap, the deepest holds. */
   private elapsedUs(fromUs: number, toUs: number): number {
     let elapsedUs = 0;
     for (let nowUs = fromUs; nowUs < toUs; ) {
-      while (this.next < this.cuts.length && this.cuts[this.next]!.startUs <= nowUs)
-        this.active.push(this.cuts[this.next++]!);
-      let untilUs = this.next < this.cuts.length ? Math.min(toUs, this.cuts[this.next]!.startUs) : toUs;
-      const [isQuiet, isDriver] = [this.quiet.holds(nowUs), this.driver.holds(nowUs)];
-      let keptShare = Infinity;
-      for (let index = this.active.length - 1; index >= 0; index--) {
-        const cut = this.active[index]!;
-        if (cut.endUs <= nowUs) this.active.splice(index, 1);
-        else {
-          untilUs = Math.min(untilUs, cut.endUs);
-          if (!isDriver || cut.reachesDriver) keptShare = Math.min(keptShare, cut.keptShare);
-        }
-      }
-      untilUs = Math.min(untilUs, this.quiet.untilUs, this.driver.untilUs);
-      elapsedUs += (untilUs - nowUs) * (isQuiet || isDriver ? 1 : this.scale) * (keptShare < Infinity ? keptShare : 1);
+      if (nowUs >= this.paceEndsUs) this.findPace(nowUs);
+      const untilUs = Math.min(toUs, this.paceEndsUs);
+      elapsedUs += (untilUs - nowUs) * this.paceScale * this.paceShare;
       nowUs = untilUs;
     }
     return elapsedUs;
+  }
+
+  /** Where cuts overlap, the deepest holds. */
+  private findPace(nowUs: number): void {
+    const { cuts, active, quiet, driver } = this;
+    while (this.next < cuts.length && cuts[this.next]!.startUs <= nowUs) active.push(cuts[this.next++]!);
+    const isQuiet = quiet.holds(nowUs);
+    const isDriver = driver.holds(nowUs);
+    let endsUs = Math.min(quiet.untilUs, driver.untilUs, this.next < cuts.length ? cuts[this.next]!.startUs : Infinity);
+    let keptShare = Infinity;
+    let stillActive = 0;
+    for (let index = 0; index < active.length; index++) {
+      const cut = active[index]!;
+      if (cut.endUs <= nowUs) continue;
+      active[stillActive++] = cut;
+      endsUs = Math.min(endsUs, cut.endUs);
+      if (!isDriver || cut.reachesDriver) keptShare = Math.min(keptShare, cut.keptShare);
+    }
+    while (active.length > stillActive) active.pop();
+    this.paceEndsUs = endsUs;
+    this.paceScale = isQuiet || isDriver ? 1 : this.scale;
+    this.paceShare = keptShare < Infinity ? keptShare * this.keptScale : 1;
   }
 }

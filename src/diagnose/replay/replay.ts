@@ -2,21 +2,15 @@
 // and a blocking call waits for the GPU. docs/savings.md gives the model and its limits.
 
 import { getOrCreate } from '../../core/collections.ts';
-import { CALIBRATION } from '../../model/calibration.ts';
 import { Change, type HostCut } from './change.ts';
 import { type HostNode, inferDependencies } from './dependencies.ts';
 import { driverSpans } from './driver-spans.ts';
 import { HostClock } from './host-clock.ts';
 import { quietSpans } from './quiet-spans.ts';
+import { type ChangeColumns, type NodeColumns, nodeColumns, runNodes } from './run-nodes.ts';
 import { warmUpStalls } from './stalls.ts';
 import { StepTally } from './step-tally.ts';
 import { countPerStep, type GpuWork, type HostCall, type Span, type Workload } from './workload.ts';
-
-/** The gap before work that was next in its queue. */
-export const queuedGapUs = (recordedUs: number, durationUs: number, isGraphed: boolean): number =>
-  isGraphed && durationUs < CALIBRATION.graphShortKernelUs.value
-    ? Math.min(recordedUs, CALIBRATION.graphGapUs.value)
-    : recordedUs;
 
 export interface ReplayOptions {
   /** Multiplies every new duration, to find the ends of a range. */
@@ -44,7 +38,9 @@ export interface Replayed {
 
 function flagsOf(work: ReadonlySet<GpuWork>, count: number): Uint8Array {
   const flags = new Uint8Array(count);
-  for (const { index } of work) flags[index] = 1;
+  work.forEach(({ index }) => {
+    flags[index] = 1;
+  });
   return flags;
 }
 
@@ -72,10 +68,9 @@ export class Replay {
   private readonly unchanged = new Map<string, Replayed>();
   private readonly stallCuts: readonly HostCut[];
   private readonly unscaled: { readonly quiet: readonly Span[]; readonly driver: readonly Span[] };
-  private readonly recordedDurationsUs: Float64Array;
+  private readonly columns: NodeColumns;
 
   constructor(private readonly workload: Workload) {
-    this.recordedDurationsUs = new Float64Array(workload.work.map(({ durationUs }) => durationUs));
     this.nodes = inferDependencies(workload);
     this.stallsUs = warmUpStalls(this.nodes, workload);
     this.stallCuts = [...this.stallsUs].map(([{ startUs }, us]) => ({
@@ -84,6 +79,7 @@ export class Replay {
       keptShare: 0,
       reachesDriver: true,
     }));
+    this.columns = nodeColumns(workload, this.nodes, this.stallsUs);
     this.closingWaits = closingWaitsOf(workload);
     this.unscaled = { quiet: quietSpans(workload), driver: driverSpans(workload) };
     const busyUs = this.run().hostUs - this.run(undefined, { hostScale: 0 }).hostUs;
@@ -97,69 +93,41 @@ export class Replay {
         this.run(new Change(), options),
       );
     }
-    const fromIdle = this.runWithLead(change, options, 0);
+    const changed = this.columnsOf(change, options);
+    const fromIdle = this.runWithLead(change, changed, options, 0);
     // In a steady loop the host begins a step as far ahead of the GPU as it ended the one before.
-    return options.runsAhead ? this.runWithLead(change, options, fromIdle.leadUs) : fromIdle;
+    return options.runsAhead ? this.runWithLead(change, changed, options, fromIdle.leadUs) : fromIdle;
   }
 
-  hostClock(cuts: readonly HostCut[], startUs: number, hostScale: number): HostClock {
-    return new HostClock([...cuts, ...this.stallCuts], startUs, hostScale, this.unscaled);
+  hostClock(cuts: readonly HostCut[], startUs: number, hostScale: number, keptScale = 1): HostClock {
+    return new HostClock(cuts.concat(this.stallCuts), startUs, hostScale, this.unscaled, keptScale);
   }
 
-  private runWithLead(change: Change, options: ReplayOptions, leadUs: number): Replayed & { leadUs: number } {
-    const { newTimeScale = 1, hostScale = 1, newHostScale = 1, runsAhead = false } = options;
-    const { steps, work } = this.workload;
-    const cuts = change.hostCuts.map((cut) => ({ ...cut, keptShare: cut.keptShare * newHostScale }));
-    const host = this.hostClock(cuts, steps[0]!.hostStartUs, hostScale);
-    if (options.logsHost) host.log = [];
-    const tally = new StepTally(steps, host, leadUs);
-    const endsUs = new Float64Array(work.length);
-    // Arrays by index, since this loop runs some fifty times over every launch.
-    const durationsUs = this.recordedDurationsUs.slice();
+  private columnsOf(change: Change, { newTimeScale = 1, runsAhead = false }: ReplayOptions): ChangeColumns {
+    const { recordedDurationsUs, blockingNodes } = this.columns;
+    const durationsUs = recordedDurationsUs.slice();
     change.durationsUs.forEach((us, { index }) => {
       durationsUs[index] = us * newTimeScale;
     });
-    const [merged, graphed] = [flagsOf(change.merged, work.length), flagsOf(change.graphed, work.length)];
-    let gpuUs = 0;
+    const unblocked = new Uint8Array(this.nodes.length);
+    for (const calls of runsAhead ? [change.unblocked, this.closingWaits] : [change.unblocked])
+      for (const call of calls) if (blockingNodes.has(call)) unblocked[blockingNodes.get(call)!] = 1;
+    const { length } = durationsUs;
+    return { durationsUs, merged: flagsOf(change.merged, length), graphed: flagsOf(change.graphed, length), unblocked };
+  }
 
-    for (const { step, call, launches, awaits, awaitsBacklog, tailUs } of this.nodes) {
-      tally.moveTo(step);
-      const { backlogUs } = tally;
-      if (call) host.advanceTo(call.startUs);
-      const stallUs = call && this.stallsUs.size > 0 && this.stallsUs.get(call);
-      for (const {
-        work: { index, weight },
-        follows,
-        gapUs,
-        latencyUs,
-      } of launches) {
-        let readyUs = backlogUs;
-        for (const earlier of follows) readyUs = Math.max(readyUs, endsUs[earlier.index]!);
-        const durationUs = durationsUs[index]!;
-        if (!merged[index]) {
-          readyUs += queuedGapUs(gapUs, durationUs, graphed[index] === 1);
-          const steadyLatencyUs = stallUs ? Math.max(0, latencyUs - stallUs) : latencyUs;
-          if (call) readyUs = Math.max(readyUs, host.nowUs + (graphed[index] ? 0 : steadyLatencyUs * hostScale));
-        } else if (durationUs > 0) readyUs = Math.max(readyUs, host.nowUs);
-        endsUs[index] = readyUs + durationUs;
-        gpuUs += weight * durationUs;
-        tally.gpuEndUs = Math.max(tally.gpuEndUs, readyUs + durationUs);
-      }
-      if (!call) continue;
-      if (!awaits) {
-        host.advanceTo(call.endUs);
-        continue;
-      }
-      host.skipTo(call.endUs);
-      let doneUs = awaitsBacklog ? Math.max(host.nowUs, backlogUs) : host.nowUs;
-      for (const item of awaits) doneUs = Math.max(doneUs, endsUs[item.index]!);
-      host.nowUs =
-        change.unblocked.has(call) || (runsAhead && this.closingWaits.has(call))
-          ? host.nowUs + CALIBRATION.enqueueUs.value
-          : Math.max(host.nowUs, doneUs + tailUs * (call.tags.has('frees') ? 1 : hostScale));
-    }
-    tally.moveTo(steps.length);
-    const { workScale } = change;
+  private runWithLead(
+    { hostCuts, workScale }: Change,
+    changed: ChangeColumns,
+    { hostScale = 1, newHostScale = 1, logsHost }: ReplayOptions,
+    leadUs: number,
+  ): Replayed & { leadUs: number } {
+    const { steps, work } = this.workload;
+    const host = this.hostClock(hostCuts, steps[0]!.hostStartUs, hostScale, newHostScale);
+    if (logsHost) host.log = [];
+    const tally = new StepTally(steps, host, leadUs);
+    const endsUs = new Float64Array(work.length);
+    const gpuUs = runNodes(this.columns, changed, { host, hostScale, tally, endsUs });
     return {
       stepUs: tally.stepUs / workScale,
       gpuUs: gpuUs / workScale,

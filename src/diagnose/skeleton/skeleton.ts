@@ -8,7 +8,8 @@ import { type CommunicationCall, collectiveKey } from '../attribution/communicat
 import type { Change, HostCut } from '../replay/change.ts';
 import { beginsRun, type GpuNode, type HostNode } from '../replay/dependencies.ts';
 import type { HostClock } from '../replay/host-clock.ts';
-import { queuedGapUs, type Replay } from '../replay/replay.ts';
+import type { Replay } from '../replay/replay.ts';
+import { queuedGapUs } from '../replay/run-nodes.ts';
 import { Stretches } from '../replay/stretches.ts';
 import type { GpuWork, HostCall, Span, Workload } from '../replay/workload.ts';
 import { markAt } from '../steps/marks.ts';

@@ -13,7 +13,8 @@ export const launchTimeUs = (trace: Trace, row: GpuRow): number =>
 
 /** A binary search in rising times. -1 where all are later. */
 export function lastIndexAtOrBefore(count: number, timeAt: (index: number) => number, timeUs: number): number {
-  let [low, high] = [-1, count - 1];
+  let low = -1;
+  let high = count - 1;
   while (low < high) {
     const middle = (low + high + 1) >> 1;
     if (timeAt(middle) <= timeUs) low = middle;

@@ -17,7 +17,9 @@ export class Recomputation {
   includes(op: HostRow): boolean {
     const { trace } = this;
     const { parent, sequence, kind } = trace.profile.hostEvents;
-    let [isForward, isLayer, ownFunction] = [false, false, NONE];
+    let isForward = false;
+    let isLayer = false;
+    let ownFunction = NONE;
     for (let row = op; row !== NONE; row = parent[row]!) {
       if (trace.hasTag(row, 'backwardNode')) {
         if (isForward || trace.hasTag(row, 'checkpointBackward')) return true;

@@ -48,6 +48,9 @@ export class Trace {
   private readonly taggedRows = new Map<HostTag, readonly HostRow[]>();
   /** By thread: 1 where its process launches work on this device. */
   private readonly ownThreads: Uint8Array;
+  /** By GPU row. Nearly every pass over the rows asks for these two. */
+  private readonly codeRows: Uint8Array;
+  private readonly communicationRows: Uint8Array;
   private forwardOps: Map<number, number> | undefined;
   private readonly recomputation = new Recomputation(this);
   readonly hasFrames: boolean;
@@ -63,6 +66,9 @@ export class Trace {
     this.traits = profile.strings.map(() => undefined);
     this.setup = recognizeSetup(profile);
     this.hasFrames = profile.hostEvents.kind.includes(HostEventKind.frame);
+    this.codeRows = new Uint8Array(profile.gpuEvents.count);
+    this.communicationRows = new Uint8Array(profile.gpuEvents.count);
+    this.classifyRows();
   }
 
   gpuName(row: GpuRow): string {
@@ -83,9 +89,7 @@ export class Trace {
 
   /** A kernel that is no copy in disguise, or a whole graph of kernels. */
   runsCode(row: GpuRow): boolean {
-    return this.isKernel(row)
-      ? !this.traitsOf(row).isTransfer
-      : this.profile.gpuEvents.kind[row] === GpuEventKind.graph;
+    return this.codeRows[row] === 1;
   }
 
   traitsOf(row: GpuRow): KernelTraits {
@@ -116,6 +120,19 @@ export class Trace {
 
   /** Whether it moves data between GPUs or waits for another, as a kernel or through the copy engines. */
   isCommunication(row: GpuRow): boolean {
+    return this.communicationRows[row] === 1;
+  }
+
+  private classifyRows(): void {
+    const { count, kind } = this.profile.gpuEvents;
+    for (let row = 0; row < count; row++) {
+      const runsCode = this.isKernel(row) ? !this.traitsOf(row).isTransfer : kind[row] === GpuEventKind.graph;
+      this.codeRows[row] = runsCode ? 1 : 0;
+      this.communicationRows[row] = this.communicates(row) ? 1 : 0;
+    }
+  }
+
+  private communicates(row: GpuRow): boolean {
     const { gpuEvents, worldSize } = this.profile;
     const { kind, isSignal } = this.traitsOf(row);
     const isKernel = this.isKernel(row);

@@ -83,6 +83,15 @@ function skipPlainText(words: DataView, i: number, end: number): number {
   return i;
 }
 
+/** Passes over whole words of bytes from `-` to `|`, none of which ends a number. Any other byte sets a top bit here. */
+function skipDigits(words: DataView, i: number, end: number): number {
+  for (; i + 4 <= end; i += 4) {
+    const word = words.getInt32(i, true);
+    if ((((word - 0x2d2d2d2d) | 0 | ((word + 0x03030303) | 0)) & 0x80808080) !== 0) break;
+  }
+  return i;
+}
+
 function skipNested(bytes: Uint8Array, i: number, end: number): number {
   for (let depth = 0; i < end; i++) {
     const byte = bytes[i]!;
@@ -140,7 +149,7 @@ function parseMembers(bytes: Uint8Array, i: number, end: number, table: Int32Arr
       i = stop = isArguments ? parseMembers(bytes, i, end, ARGUMENT_TABLE, fields) : skipNested(bytes, i, end);
       if (i < 0) return i;
     } else {
-      for (; i < end; i++) {
+      for (i = skipDigits(words, i, end); i < end; i++) {
         const byte = bytes[i]!;
         if (byte === COMMA || byte <= SPACE || byte === CLOSE_BRACE || byte === QUOTE) break;
       }
