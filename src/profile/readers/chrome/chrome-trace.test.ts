@@ -37,6 +37,24 @@ test('reads valid JSON as JSON.parse does, wherever the chunks are cut', () => {
   );
 });
 
+test('a flow is passed over whatever it holds, and the event after it is read', () => {
+  const text = fc.string({ unit: fc.constantFrom(...'"\\{}y, \n') });
+  const flow = fc.record({
+    ph: fc.constantFrom('s', 'f'),
+    name: text,
+    args: fc.option(fc.record({ name: text }), { nil: undefined, freq: 2 }),
+  });
+  fc.assert(
+    fc.property(flow, fc.integer({ min: 1, max: 200 }), fc.nat(2), (event, chunkBytes, indent) => {
+      const traceEvents = [event, { ph: 'X', name: 'next', dur: 2, args: { correlation: 3 } }];
+      const { events, ...summary } = scan(JSON.stringify({ traceEvents }, null, indent), chunkBytes);
+      expect([events.length, events[1]]).toEqual([2, ['next', 2, 3]]);
+      expect(summary).toMatchObject({ lostEvents: 0, salvagedEvents: 0 });
+    }),
+    { seed: 3, numRuns: 300 },
+  );
+});
+
 test('an unescaped name costs no event', () => {
   const raw = fc.string({ unit: fc.constantFrom(...'"\\{}[],: \n\u0001ab'), maxLength: 12 });
   fc.assert(

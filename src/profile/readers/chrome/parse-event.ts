@@ -6,6 +6,7 @@ export const INCOMPLETE = -1;
 export const MALFORMED = -2;
 const MAX_DEPTH = 64;
 
+const LINE_FEED = 0x0a;
 const SPACE = 0x20;
 const QUOTE = 0x22;
 export const COMMA = 0x2c;
@@ -20,6 +21,9 @@ const KEY_SLOTS = 4096;
 /** The hash's high bits pick the slot, since multiplying mixes those best. */
 const firstSlot = (hash: number): number => (hash >>> 20) & (KEY_SLOTS - 1);
 const ARGS = Field.args;
+const PHASE = Field.phase;
+const FLOW_START = 0x73; // s
+const FLOW_END = 0x66; // f
 
 const mixed = (hash: number, part: number): number => Math.imul((hash ^ (hash >>> 15)) + part, 0x2c1b3c6d);
 
@@ -108,6 +112,25 @@ function skipNested(bytes: Uint8Array, i: number, end: number): number {
   return INCOMPLETE;
 }
 
+/** Tests four bytes at once for `{` and `}`, as above. `y` and DEL, which differ from them in the same two bits, pass too. */
+function mayHaveBrace(word: number): boolean {
+  const braces = (word | 0x06060606) ^ 0x7f7f7f7f;
+  return (((braces - 0x01010101) | 0) & ~braces & 0x80808080) !== 0;
+}
+
+/**
+ * A third of PyTorch's events are flows, which nothing reads. This gives the end of one without parsing it, or 0. It takes
+ * the next brace for the end only where that opens a line, since no JSON string holds a line break.
+ */
+function endOfFlow(bytes: Uint8Array, words: DataView, i: number, end: number): number {
+  while (i + 4 <= end && !mayHaveBrace(words.getInt32(i, true))) i += 4;
+  while (i < end && bytes[i] !== CLOSE_BRACE && bytes[i] !== OPEN_BRACE) i++;
+  if (i >= end || bytes[i] !== CLOSE_BRACE) return 0;
+  let before = i - 1;
+  while (bytes[before] === SPACE) before--;
+  return bytes[before] === LINE_FEED ? i + 1 : 0;
+}
+
 function parseMembers(bytes: Uint8Array, i: number, end: number, table: Int32Array, fields: EventFields): number {
   const { words } = fields;
   for (i++; ; ) {
@@ -156,6 +179,10 @@ function parseMembers(bytes: Uint8Array, i: number, end: number, table: Int32Arr
       stop = i;
     }
     if (field >= 0) fields.set(field, start, stop);
+    if (field === PHASE && (bytes[start] === FLOW_START || bytes[start] === FLOW_END)) {
+      const flowEnd = endOfFlow(bytes, words, i, end);
+      if (flowEnd > 0) return flowEnd;
+    }
 
     i = skipSpace(bytes, i, end);
     if (i >= end) return INCOMPLETE;

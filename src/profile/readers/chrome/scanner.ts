@@ -1,5 +1,6 @@
 // Splits a Chrome trace (`{"traceEvents": [...]}` or a bare array) into events as its chunks arrive.
-// Memory is one chunk plus one event, whatever the file's size.
+// Memory is one chunk plus one event, whatever the file's size. No library's parser will do, since real traces are often
+// invalid JSON and too long for a string. `JSON.parse` is the oracle in the tests.
 import { InputError } from '../../../core/input-error.ts';
 import { EventFields, Field, PHASE_SPAN } from './fields.ts';
 import { CLOSE_BRACKET, COMMA, INCOMPLETE, MALFORMED, OPEN_BRACE, parseEvent, skipSpace } from './parse-event.ts';
