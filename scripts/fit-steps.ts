@@ -1,12 +1,23 @@
 // Fits the constants of origin `steps` in src/model/calibration.ts to data/steps, and says how well they carry over:
-// each model is predicted with constants that were fitted to all the others.
+// each model is predicted with constants that were fitted to all the others. That holds out only these constants. The rules, the
+// other constants and the step at another batch, which uses none of these, were settled with every model in view.
 //
 //   npx tsx scripts/fit-steps.ts          prints the constants, and the errors with each model left out
-//   npx tsx scripts/fit-steps.ts --as-is  prints each outcome with today's constants
+//   npx tsx scripts/fit-steps.ts --as-is  prints each outcome with today's constants, and holds the tests to them
+import { writeFileSync } from 'node:fs';
 import { Matrix, solve } from 'ml-matrix';
 import { percent } from '../src/core/format.ts';
 import { CALIBRATION } from '../src/model/calibration.ts';
-import { accuracyOf, missOf, type Outcome, outcomesOf, readModels } from '../test/support/measured-steps.ts';
+import {
+  accuracyOf,
+  ERRORS_FILE,
+  errorsOf,
+  missOf,
+  nameOf,
+  type Outcome,
+  outcomesOf,
+  readModels,
+} from '../test/support/measured-steps.ts';
 
 /**
  * Where each fit starts, and what it leans on: rough figures from single kernels and traces. Starting from the table
@@ -99,4 +110,9 @@ if (process.argv.includes('--as-is')) {
   const outcomes = models.flatMap(outcomesOf);
   printEach(outcomes);
   printAccuracy("With today's constants", outcomes);
+  const rows = outcomes.map((each) => [
+    nameOf(each),
+    ...Object.values(errorsOf(each)).map((points) => points.toFixed(1)),
+  ]);
+  writeFileSync(ERRORS_FILE, `outcome,miss_points,width_points\n${rows.join('\n')}\n`);
 } else fit();

@@ -1,8 +1,17 @@
 // The constants of src/model/calibration.ts against measured steps. The limits lie just beyond today's errors.
+import { readFileSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
 import { analyzeFile } from '../src/index.ts';
 import { shownStepSaving, shownStepUs } from '../src/result/savings.ts';
-import { accuracyOf, outcomesOf, readModels, STEPS_FOLDER } from './support/measured-steps.ts';
+import {
+  accuracyOf,
+  ERRORS_FILE,
+  errorsOf,
+  nameOf,
+  outcomesOf,
+  readModels,
+  STEPS_FOLDER,
+} from './support/measured-steps.ts';
 
 let outcomes = [];
 beforeAll(async () => {
@@ -22,6 +31,36 @@ test.each([
 });
 
 test('the step at another batch', () => expect(accuracyOf(outcomes, 'batch').error).toBeLessThan(0.048));
+
+// A mean over all outcomes hides a constant that only a few models feel.
+test('no single outcome is further off than it was, or has a wider range', () => {
+  const [, ...rows] = readFileSync(ERRORS_FILE, 'utf8').trim().split('\n');
+  const before = new Map(rows.map((row) => row.split(',')).map(([name, miss, width]) => [name, [+miss, +width]]));
+  expect(outcomes.map(nameOf)).toEqual([...before.keys()]);
+  const worse = outcomes.filter((outcome) => {
+    const [{ miss, width }, [missBefore, widthBefore]] = [errorsOf(outcome), before.get(nameOf(outcome))];
+    return miss > missBefore + 0.3 || width > widthBefore + 1;
+  });
+  expect(worse.map(nameOf), 'If others gain more, run scripts/fit-steps.ts --as-is').toEqual([]);
+});
+
+// Single ops on an H100 SXM: the GPU's time in a step before the change, as in the trace, and after it.
+test.each([
+  ['choose-attention', 4584, 2175],
+  ['enable-tf32.skinny', 1622, 786],
+  ['fuse-attention', 2797, 299],
+  ['fuse-elementwise', 1114, 133],
+  ['fuse-elementwise.short', 660, 394],
+  ['group-experts', 380, 120],
+  ['pad-dimension.even', 9631, 3724],
+  ['pin-memory', 21_894, 3050],
+  ['quantize-weights', 1367, 906],
+])('%s wins the GPU time that is promised', async (pair, beforeUs, afterUs) => {
+  const shapesFrom = pair === 'quantize-weights' ? `data/pairs/${pair}.eager.json.gz` : [];
+  const { findings } = await analyzeFile(`data/pairs/${pair}.json.gz`, { shapesFrom });
+  const { gpuSavingUs } = findings.find(({ fix }) => pair.startsWith(fix));
+  expect(Math.abs(gpuSavingUs.expected / (beforeUs - afterUs) - 1)).toBeLessThan(0.06);
+});
 
 // The steps before and after are in times.csv.
 test.each([

@@ -83,6 +83,17 @@ export function outcomesOf({ name: model, batch, stepsUs, traces }: Model): Outc
 
 export const missOf = ({ predicted, measured }: Outcome): number => predicted.expected - measured;
 
+/** How far off each outcome is with today's constants. `scripts/fit-steps.ts --as-is` writes it. */
+export const ERRORS_FILE = `${STEPS_FOLDER}/errors.csv`;
+
+export const nameOf = ({ model, kind, change }: Outcome): string => `${model} ${kind} ${change}`;
+
+/** Both in points of the step. */
+export const errorsOf = (outcome: Outcome): { miss: number; width: number } => ({
+  miss: 100 * Math.abs(missOf(outcome)),
+  width: 100 * (outcome.predicted.high - outcome.predicted.low),
+});
+
 /** Over the changes that are advised. `unadvised` counts those that are not, and won a tenth of the step. */
 export function accuracyOf(outcomes: readonly Outcome[], kind: Outcome['kind']) {
   const own = outcomes.filter((outcome) => outcome.kind === kind);
