@@ -45,6 +45,7 @@ function matchedSteps(ranks: readonly RankSummary[]): Pick<Lateness, 'steps' | '
 export function latenessOf(ranks: readonly RankSummary[], areOneJob: boolean): Lateness {
   const matched = matchedSteps(ranks);
   // Profilers start at different moments, which can make any rank late in the first step.
+  // Of three or more steps the first is not judged, since profilers start at different moments.
   const judged = matched.steps.map((steps) => steps.slice(steps.length > 2 ? 1 : 0));
   const allByStep = matched.steps[0]!.map((_, step) => matched.steps.map((steps) => ownUsOf(steps[step]!)));
   const byStep = allByStep.slice(-judged[0]!.length);

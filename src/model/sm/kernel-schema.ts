@@ -26,57 +26,68 @@ const from = (least: number, most: number): z.ZodInt => z.int().min(least).max(m
 const rate = z.number().min(0).max(1).optional();
 const valueName = z.string().min(1).max(40);
 const operands = {
-  count: from(1, 4096).optional(),
-  uses: z.array(valueName).max(8).optional(),
-  to: valueName.optional(),
+  count: from(1, 4096).optional().describe('Repeats it. The copies are independent unless `uses` holds `to`.'),
+  uses: z.array(valueName).max(8).optional().describe('The values that it waits for.'),
+  to: valueName.optional().describe('A name for its result.'),
 };
 const times = from(1, 1e9);
 
 const body: z.ZodType<readonly Step[]> = z.lazy(() => z.array(step).max(MAX_STEPS));
 
 const step = z.discriminatedUnion('op', [
-  z.strictObject({ op: z.enum(['fma', 'add', 'int', 'sfu']), ...operands }),
   z.strictObject({
-    op: z.enum(['mma', 'wgmma']),
-    shape: z.tuple([from(8, 64), from(8, 256), from(4, 64)]),
+    op: z.enum(['fma', 'add', 'int', 'sfu']).describe('An fp32, integer or special-function instruction.'),
+    ...operands,
+  }),
+  z.strictObject({
+    op: z.enum(['mma', 'wgmma']).describe("One warp's product from registers, or four warps' from shared memory."),
+    shape: z.tuple([from(8, 64), from(8, 256), from(4, 64)]).describe('[m, n, k]'),
     dtype: z.enum(Object.keys(TENSOR_TYPE_BYTES) as (keyof typeof TENSOR_TYPE_BYTES)[]),
     ...operands,
   }),
   z.strictObject({
     op: z.enum(['load', 'store']),
-    space: z.enum(['global', 'shared', 'local', 'cluster']),
-    bytesPerLane: z.literal([1, 2, 4, 8, 16]).optional(),
-    strideBytes: from(0, 2 ** 32).optional(),
-    l1HitRate: rate,
-    l2HitRate: rate,
+    space: z
+      .enum(['global', 'shared', 'local', 'cluster'])
+      .describe("`local` holds spills, and `cluster` is another block's shared memory."),
+    bytesPerLane: z.literal([1, 2, 4, 8, 16]).optional().describe('By default 4.'),
+    strideBytes: from(0, 2 ** 32)
+      .optional()
+      .describe('From one lane to the next. By default the lanes are contiguous.'),
+    l1HitRate: rate.describe('By default 0.'),
+    l2HitRate: rate.describe("A share of L1's misses. By default 0."),
     ...operands,
   }),
-  z.strictObject({ op: z.literal('barrier'), scope: z.enum(['block', 'cluster']).optional() }),
-  z.strictObject({ op: z.literal('loop'), times, body }),
+  z.strictObject({
+    op: z.literal('barrier'),
+    scope: z.enum(['block', 'cluster']).optional().describe('What it waits for. By default the block.'),
+  }),
+  z.strictObject({ op: z.literal('loop').describe('Each trip ends in a branch instruction.'), times, body }),
   z.strictObject({
     op: z.literal('branch'),
-    by: z.enum(['lane', 'warp']),
+    by: z.enum(['lane', 'warp']).describe('Each arm takes `size` lanes of a warp, or `size` warps in a row.'),
     arms: z
       .array(z.strictObject({ size: from(1, WARP_THREADS), body }))
       .min(1)
       .max(WARP_THREADS),
   }),
   z.strictObject({
-    op: z.literal('pipeline'),
+    op: z.literal('pipeline').describe('A loop whose operands are copied ahead. A kernel has at most one.'),
     times,
     stages: from(1, MOST_STAGES),
-    producerWarps: from(0, 31).optional(),
+    producerWarps: from(0, 31).optional().describe('Warps that only copy. By default none.'),
     copies: z
       .array(
         z.strictObject({
           engine: z.enum(['cp.async', 'tma']),
           bytes: from(16, 2 ** 18),
-          l2HitRate: rate,
-          multicast: from(1, 16).optional(),
+          l2HitRate: rate.describe('By default 0.'),
+          multicast: from(1, 16).optional().describe('The blocks of the cluster that get this copy. By default 1.'),
         }),
       )
       .min(1)
-      .max(8),
+      .max(8)
+      .describe("Each is one block's load for one stage."),
     body,
   }),
 ]);
@@ -91,7 +102,7 @@ export const kernelSchema = z.strictObject({
   sharedBytes: from(0, 2 ** 30).optional(),
   localBytesPerThread: from(0, 2 ** 19).optional(),
   clusterBlocks: from(1, 1024).optional(),
-  body,
+  body: body.describe(`What each warp runs: at most ${MAX_STEPS} steps in all.`),
 });
 
 const nestsDeeperThan = (value: unknown, levels: number): boolean =>

@@ -1,4 +1,4 @@
-// A kernel as the simulator takes it: a launch, and the steps that each warp runs. docs/simulator.md gives the format.
+// A kernel as the simulator takes it: a launch, and the steps that each warp runs. kernel-schema.ts explains the fields.
 
 /** An instruction waits for the values that it `uses`, and its result is known by the name `to`. */
 interface Operands {
