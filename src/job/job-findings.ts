@@ -122,6 +122,7 @@ class JobAdvisor {
     const { ranks, matched, model, parts, steps } = this.facts;
     // Without matched calls, a pipeline's waits cannot be told from its transfers.
     if (!matched && ranks.some(({ sends }) => sends)) return [];
+    if (matched && parts && parts.transferUs < WORTHWHILE_SHARE * parts.stepUs) return [];
     const source = matched ?? model;
     const hiddenUs = source.hiding(ranks.map((rank) => rank.steps.mean!.computeUs));
     const transferUs: JobChange['transferUs'] = (call, place) =>

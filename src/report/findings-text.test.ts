@@ -16,3 +16,5 @@ test('changes that save less together than one of them alone say so', () => {
   expect(textOf(400)).toContain('less than 1 saves alone');
   expect(textOf(700)).not.toContain('That is');
 });
+
+test('no saving is rounded to the whole step', () => expect(textOf(998)).toContain('over 99%'));

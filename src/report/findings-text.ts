@@ -21,6 +21,9 @@ export function rangeText({ low, expected, high }: Range, per = ' a step'): stri
   return `${duration(expected)}${per} (${from.endsWith(unit) ? from.slice(0, -unit.length) : from} to ${to})`;
 }
 
+/** No change saves all of a step, so none is rounded to that. */
+export const savedShareText = (share: number): string => (share >= 0.995 ? 'over 99%' : percent(share));
+
 /** Without the profiler, where that is known or estimated. */
 export function savingText(savings: Savings & Partial<Pick<Finding, 'perSample'>>, steps: Report['steps']): string {
   const [saving, stepUs] = [shownStepSaving(savings), shownStepUs(savings, steps)];
@@ -29,7 +32,7 @@ export function savingText(savings: Savings & Partial<Pick<Finding, 'perSample'>
   if (!saving || !stepUs) return 'saving not known';
   const share = saving.expected / stepUs;
   if (savings.perSample) return `saves ${percent(share)} of the time for each token or sample`;
-  if (share >= 0.001) return `saves ${rangeText(saving)}, ${percent(share)}`;
+  if (share >= 0.001) return `saves ${rangeText(saving)}, ${savedShareText(share)}`;
   const frees = gpuSavingUs(savings) > 0 ? `frees ${duration(gpuSavingUs(savings))} of GPU time, but ` : '';
   return (
     frees + (share < -0.005 ? `slows the step by ${duration(-saving.expected)} for now` : 'saves no wall time yet')
@@ -52,7 +55,7 @@ export function qualifications(finding: Finding, { findings: all, job, steps }: 
       : []),
     ...(paysWith && partner > 0
       ? [
-          `Make it together with ${partner}: the two save ${rangeText(paysWith.savingUs)}, ${percent(paysWith.savingUs.expected / shownStepUs(finding, steps)!)}.`,
+          `Make it together with ${partner}: the two save ${rangeText(paysWith.savingUs)}, ${savedShareText(paysWith.savingUs.expected / shownStepUs(finding, steps)!)}.`,
         ]
       : []),
     // A job's GPU saving is the average rank's, and its step saving the slowest's.
@@ -131,7 +134,7 @@ export function combinedText({ combined, steps, findings }: Report): string | nu
 export const heldBackSentences = ({ heldBack, findings, steps }: Report): string[] =>
   heldBack.flatMap((finding) => {
     const { title, paysWith } = finding;
-    const share = (us: number): string => percent(us / shownStepUs(finding, steps)!);
+    const share = (us: number): string => savedShareText(us / shownStepUs(finding, steps)!);
     const partner = 1 + findings.findIndex(({ fix }) => fix === paysWith?.fix);
     if (shownSavingUs(finding) > 0)
       return `${title}: this slows the profiled step, but may save ${share(shownSavingUs(finding))} of a real one. Pass --step-time to tell.`;

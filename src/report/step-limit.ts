@@ -72,7 +72,7 @@ export function stepLimit({ steps, hasTimeline, job }: Report): StepLimit | null
   const isLimit = sumBy(waits, ([each]) => each) >= LIMITING_SHARE * stepUs && us >= (LIMITING_SHARE / 2) * stepUs;
   if (isLimit || us > mean.computeUs) return { name, sentence };
   const mix = kernelMix(steps);
-  return { name: 'The kernels', sentence: `They run for ${share(mean.computeUs)}${mix && `: ${mix}`}.` };
+  return { name: 'The kernels', sentence: `They run for ${share(mean.computeUs)}${mix && `. Their time is ${mix}`}.` };
 }
 
 /** The notes that belong beside the answer, since they say how far it can be trusted. */

@@ -131,11 +131,12 @@ function nextStep(report: Report, { files, script }: Source): [command: string, 
       `optimize -- ${script ?? 'python train.py'}`,
       `It tries ${listed(automatic)} on your unedited script, and keeps what is faster and gives the same numbers.`,
     ];
-  if (findings.length > 0) return [`analyze ${files} --finding 1`, 'It has all of the first change, with its catch.'];
+  if (findings.length > 0)
+    return [`analyze ${files} --finding 1`, 'It shows the first change in full, with its catch.'];
   if (isScript && !script && (floors.coverage ?? 0) < 0.5)
     return ['record -- python train.py', `It records your unedited script, with all that an analysis needs.`];
-  if (serving || kernels.length === 0) return [`analyze ${files} --details`, 'It has all that the profile shows.'];
-  return [`analyze ${files} --kernel 1`, 'It has all that is known of the first kernel.'];
+  if (serving || kernels.length === 0) return [`analyze ${files} --details`, 'It shows all that the profile holds.'];
+  return [`analyze ${files} --kernel 1`, 'It shows the first kernel in full.'];
 }
 
 function nextLines(report: Report, source: Source, hiddenNotes: number, screen: Terminal): string[] {

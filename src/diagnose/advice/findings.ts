@@ -2,7 +2,7 @@
 import { addTo, groupBy, rankedKeys, unique } from '../../core/collections.ts';
 import { sumBy } from '../../core/numbers.ts';
 import type { Finding, Savings } from '../../result/report.ts';
-import { rankingUs } from '../../result/savings.ts';
+import { rankingUs, shownStepSaving } from '../../result/savings.ts';
 import type { KernelGroup } from '../attribution/groups.ts';
 import { Change } from '../replay/change.ts';
 import { countPerStep, gpuUsOf, gpuUsPerStep } from '../replay/workload.ts';
@@ -182,18 +182,23 @@ export function advise(context: FixContext, unprofiledStepUs: number | null): Ad
   const weightOf = (priced: Priced): number => Math.max(1, stepSavingOf(priced));
   const meanSpread = (field: keyof Spreads): number =>
     sumBy(combinable, (priced) => (priced.proposal[field] ?? 0.1) * weightOf(priced)) / sumBy(combinable, weightOf);
+  const combined =
+    combinable.length > 1
+      ? pricing.savings(Change.combining(combinable.map(({ change }) => change)), {
+          newTimeSpread: meanSpread('newTimeSpread'),
+          savingSpread: meanSpread('savingSpread'),
+          hostSpread: meanSpread('hostSpread'),
+        })
+      : null;
+  // Where a pair is all there is to combine, the report gives one range for it, not two.
+  for (const [fix, partner] of partners)
+    if (combinable.length === 2 && combinable.every((each) => each.fix === fix || each.fix === partner.fix))
+      partners.set(fix, { ...partner, savingUs: shownStepSaving(combined!)! });
   return {
     findings: winning.map(described),
     variants: variantsOf(proposed, combinable),
     heldBack: ranked.filter((priced) => loses(priced) && mattersToGpu(priced, context)).map(described),
-    combined:
-      combinable.length > 1
-        ? pricing.savings(Change.combining(combinable.map(({ change }) => change)), {
-            newTimeSpread: meanSpread('newTimeSpread'),
-            savingSpread: meanSpread('savingSpread'),
-            hostSpread: meanSpread('hostSpread'),
-          })
-        : null,
+    combined,
     savingShares: bestSavingShares(
       context,
       ranked.filter(isCombinable).map(({ change }) => change),

@@ -188,7 +188,8 @@ function markClosures(trace: Trace, ops: readonly OpRun[]): void {
     if (isBackward(op)) nextBackwardUs = op.hostSpan.startUs;
     if (!isWithin(op, 'optimizerStep')) continue;
     const range = trace.ancestry(op.row).findLast((row) => trace.hasTag(row, 'optimizerStep'))!;
-    op.inClosure = nextBackwardUs < trace.hostEndUs(range);
+    // A step that a gradient's hook calls lies in the backward pass, not around it.
+    op.inClosure = trace.backwardNodeOf(range) === NONE && nextBackwardUs < trace.hostEndUs(range);
   }
 }
 

@@ -19,3 +19,24 @@ test.each([
   expect(await usefulProducts((t) => gradient(gradient(again(t))))).toBeCloseTo(3);
   expect(await usefulProducts((t) => gradient(gradient(t)))).toBeCloseTo(3);
 });
+
+test("a gradient that looks like another layer's forward product is useful work", async () => {
+  // Both weights of this MLP are stored as 4 × 1, so each layer's gradient reads its weight as the other layer does.
+  const [rows, narrow, wide] = [8192, 1024, 4096];
+  const times = (t, k, n, strides) =>
+    t.run(
+      'aten::mm',
+      [
+        { ...bf16(rows, k), strides: [k, 1] },
+        { ...bf16(k, n), strides },
+      ],
+      'nvjet',
+      200,
+    );
+  const both = (t) => times(times(t, narrow, wide, [1, narrow]), wide, narrow, [narrow, 1]);
+  const { steps, findings } = await new TraceBuilder()
+    .step((t) => t.op('CompiledFunction', null, () => both(t)).op('CompiledFunctionBackward', null, () => both(t)))
+    .report();
+  expect((steps.tflopPerSecond * steps.meanUs * 1e6) / (2 * rows * narrow * wide)).toBeCloseTo(4);
+  expect(findings.map(({ fix }) => fix)).not.toContain('stop-recomputing');
+});

@@ -1,6 +1,6 @@
 // Checkpointing runs parts of the forward pass again inside the backward pass. That is no useful work of the model.
-import { getOrCreate, groupBy } from '../../core/collections.ts';
-import { HostEventKind, type HostRow } from '../../profile/profile.ts';
+import { getOrCreate, unique } from '../../core/collections.ts';
+import { HostEventKind, type HostRow, type RecordedInput } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import type { Trace } from './trace.ts';
 
@@ -41,20 +41,32 @@ export class Recomputation {
   }
 
   /**
-   * A gradient's product may have the sizes of a forward one, and differ only in its strides. So those must be
-   * recorded, and a weight that the forward pass reads both ways round tells nothing.
+   * A gradient's product may have the sizes of a forward one, and differ only in its strides. So those must be recorded.
+   * The gradient of a layer's input reads its weight turned round, so a forward call that does the same tells nothing.
    */
   private inputsInForward(op: HostRow): Set<number> {
     const { trace } = this;
     const { hostEvents, opInputs } = trace.profile;
+    const inputsOf = (rows: readonly HostRow[]): number[] =>
+      unique(rows.filter((row) => trace.backwardNodeOf(row) === NONE).map((row) => hostEvents.inputs[row]!)).filter(
+        (inputs) => inputs !== NONE,
+      );
     const name = trace.hostName(op);
-    const forward = trace
-      .hostRowsNamed({ test: (each) => each === name })
-      .filter((row) => trace.backwardNodeOf(row) === NONE);
-    const seen = new Set(forward.map((row) => hostEvents.inputs[row]!).filter((inputs) => inputs !== NONE));
-    if (!trace.hasTag(op, 'plainProduct')) return seen;
-    const strided = [...seen].filter((inputs) => opInputs[inputs]![0]?.strides);
-    const bySizes = groupBy(strided, (inputs) => opInputs[inputs]!.map(({ dims }) => dims).join(';'));
-    return new Set([...bySizes.values()].flatMap((alike) => (alike.length === 1 ? alike : [])));
+    const seen = inputsOf(trace.hostRowsNamed({ test: (each) => each === name }));
+    if (!trace.hasTag(op, 'plainProduct')) return new Set(seen);
+    const weightOf = (inputs: number, product: string): RecordedInput | undefined =>
+      opInputs[inputs]![product === 'aten::addmm' ? 2 : 1];
+    const turned = new Set<string>();
+    for (const product of ['aten::mm', 'aten::addmm'])
+      for (const inputs of inputsOf(trace.hostRowsNamed({ test: (each) => each === product }))) {
+        const weight = weightOf(inputs, product);
+        turned.add(`${weight?.dims.toReversed()};${weight?.strides?.toReversed()}`);
+      }
+    return new Set(
+      seen.filter((inputs) => {
+        const weight = weightOf(inputs, name);
+        return weight?.strides && !turned.has(`${weight.dims};${weight.strides}`);
+      }),
+    );
   }
 }

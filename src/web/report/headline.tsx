@@ -1,7 +1,7 @@
 // The few figures that the report opens with. Each is the first line of a section below.
 import type { VNode } from 'preact';
 import { byteSize, counted, digits, duration, percent, printable } from '../../core/format.ts';
-import { rangeText } from '../../report/findings-text.ts';
+import { rangeText, savedShareText } from '../../report/findings-text.ts';
 import { loopSentences } from '../../report/loop-text.ts';
 import { doubtsOn, stepLimit } from '../../report/step-limit.ts';
 import type { Finding, Report, Savings } from '../../result/report.ts';
@@ -20,7 +20,7 @@ function stepFigure({ steps, hasTimeline, kernels }: Report): Figure {
 function savingFigure(label: string, savings: Savings & Partial<Finding>, { steps }: Report): Figure[] {
   const saving = shownStepSaving(savings) ?? savings.gpuSavingUs;
   if (!saving) return [];
-  const share = percent(Math.max(0, saving.expected) / shownStepUs(savings, steps)!);
+  const share = savedShareText(Math.max(0, saving.expected) / shownStepUs(savings, steps)!);
   if (savings.perSample) return [[label, share, 'of the time for each token or sample']];
   return [[label, share, rangeText(saving, shownStepSaving(savings) ? '' : ' of GPU time')]];
 }

@@ -259,6 +259,18 @@ test('mixed precision pays for its casts, and overlaps with tf32', async () => {
   expect(report.combined.gpuSavingUs.expected).toBeLessThan(2700);
 });
 
+test("autocast leaves alone an optimiser that a gradient's hook calls", async () => {
+  const weights = fp32(4096, 4096);
+  const product = (t) => t.run('aten::mm', [weights, weights], 'sgemm', 2700);
+  const update = (t) =>
+    t.span('user_annotation', 'Optimizer.step#Adam.step', () =>
+      t.run('aten::add_', [weights, weights], ELEMENTWISE, 900),
+    );
+  const savedUs = async (step) => findingFor(await inSteps(step), 'mixed-precision').gpuSavingUs.expected;
+  const node = 'autograd::engine::evaluate_function: torch::autograd::AccumulateGrad';
+  expect(await savedUs((t) => product(t).op(node, null, update))).toBeCloseTo(await savedUs((t) => update(product(t))));
+});
+
 test('an align1 kernel is advice enough without shapes', async () => {
   const report = await inSteps((t) => t.kernel('cutlass_80_tensorop_s1688gemm_256x128_32x3_nn_align1', 1500));
   expect(findingFor(report, 'pad-dimension').evidence).toContain('not recorded');

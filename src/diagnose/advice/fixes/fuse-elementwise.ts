@@ -61,6 +61,8 @@ interface Facts extends Found {
   readonly runs: readonly (readonly OpRun[])[];
   readonly scatters: readonly Scatter[];
   readonly misaligned: readonly GemmCall[];
+  /** Whether the compiler turns images channels-last. */
+  readonly changesLayout: boolean;
   readonly sized: boolean;
   readonly shapesVary: boolean;
   /** Whether the model is compiled already, so that these ops lie outside it. */
@@ -88,15 +90,16 @@ export const fuseElementwise: Fix<Facts> = {
       touched: workOf([...runs.flat(), ...scattering]),
       isCompiled,
       misaligned: isCompiled || isAmd(context) ? [] : misalignedProducts(context),
+      changesLayout: !isCompiled && !isAmd(context) && compilerChangesLayout(context),
       sized: hasShapes(runs.flat()),
       shapesVary: loops.length === 0 && shapesVary(context),
     };
   },
-  change({ runs, scatters, misaligned, isCompiled }, context) {
+  change({ runs, scatters, misaligned, changesLayout, isCompiled }, context) {
     const { gpu } = context;
     if (!gpu) return null;
     const change = new Change();
-    if (!isCompiled && !isAmd(context) && compilerChangesLayout(context)) {
+    if (changesLayout) {
       change.remove(avoidableConversions(context));
       for (const op of context.ops)
         if (op.cost && runsPlainDepthwise(op)) change.retime(op.work, channelsLastDepthwiseUs(gpu, op, op.cost));
@@ -121,7 +124,7 @@ export const fuseElementwise: Fix<Facts> = {
     hostSpread: 0.25,
   }),
   action: (facts) => (facts.isCompiled ? null : { kind: 'compile', dynamic: facts.shapesVary }),
-  word({ runs, scatters, touched, misaligned, sized }, { gpu }) {
+  word({ runs, scatters, touched, misaligned, changesLayout, sized }, context) {
     const chains = [...runs, ...scatters.map(({ ops }) => ops)];
     const main = maxBy(chains, (run) => gpuUsOf(workOf(run)))!;
     const names = unique(main.map(({ call }) => call.name));
@@ -136,7 +139,10 @@ export const fuseElementwise: Fix<Facts> = {
         (gpuUsOf(workOfProducts(misaligned)) > 0.1 * gpuUsOf(touched)
           ? ' The compiler also pads the misaligned products, which the saving includes.'
           : '') +
-        (sized || !gpu ? '' : ' No shapes were recorded, so the saving is rough.'),
+        (changesLayout && gpuUsOf(avoidableConversions(context)) > 0.1 * gpuUsOf(touched)
+          ? ' The compiler also keeps images channels-last, which the saving includes.'
+          : '') +
+        (sized || !context.gpu ? '' : ' No shapes were recorded, so the saving is rough.'),
     };
   },
   recipes(facts, context) {

@@ -87,9 +87,7 @@ function bucketRecipes(megabytes: number, comment: string): Partial<Record<Audie
 }
 
 const WAIT_LATER = recipe(
-  [
-    'work.wait()  # as late as possible: just before its tensors are used, and after all the compute that needs none of them',
-  ],
+  ['work.wait()  # as late as possible: after other compute, and just before its tensors are used'],
   'These calls are already asynchronous, so only compute that is moved between a call and its wait helps.',
 );
 const TENSOR_PARALLEL = recipe(
