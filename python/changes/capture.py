@@ -135,6 +135,9 @@ class Watch(Generic[Graph]):
 class Replayer(Generic[Graph]):
     """Calls the script's code until a graph may take its place. A subclass says what is captured."""
 
+    # Whether each choice of trained weights gets its own graph, as a GAN that freezes its critic in turn needs.
+    follows_freezing = False
+
     def __init__(self, change: Change, site: Site, call: Call) -> None:
         self.change, self.site, self.call = change, site, call
         self.watches: dict[Hashable, Watch[Graph]] = {}
@@ -216,13 +219,13 @@ class Replayer(Generic[Graph]):
             return self.watched_call(watch, shapes, args, kwargs)
         if not watch.graphs:
             watch.ignored |= watch.state.forget_bystanders()
-        if difference := watch.state.difference():
+        if difference := watch.state.difference(self.follows_freezing):
             if watch.graphs:
                 self.forget(f"{difference} changes too often")
             else:
                 self.unsettle(watch, f"{difference} changes from step to step")
             return self.call(*args, **kwargs)
-        return self.steady_call(watch, watch.state, shapes, args, kwargs)
+        return self.steady_call(watch, watch.state, (shapes, watch.state.trained_now()), args, kwargs)
 
     def rehearse(self, args: Any, kwargs: Any) -> Any:
         """A true call, on the path that a capture would take, so that nothing is left to compile or set up in it."""
@@ -278,7 +281,7 @@ class Replayer(Generic[Graph]):
             self.unsettle(watch, f"it changes {difference} in Python")
         else:
             watch.state = state
-            watch.seen.add(shapes)
+            watch.seen.add((shapes, state.trained))
             return self.before_capture(result)
         return result
 

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.nn import functional
 
 from . import internals
 from .change import Call, Change, first_line, installed
-from .fx_nodes import dropouts_in, is_in_place, placeholders
+from .fx_nodes import argument, dropouts_in, is_in_place, placeholders
 from .recompute import EarlierCall, gradients_of, taken_from
 from .sites import Site
 
@@ -84,6 +85,14 @@ def sources_of_outputs(graph: GraphModule) -> list[set[int]]:
     return [sources.get(output, set()) | written for output in list(graph.graph.nodes)[-1].args[0]]
 
 
+def places_of_statistics(graph: GraphModule) -> set[int]:
+    """Of the inputs that are a norm's running statistics."""
+    norms = [node for node in graph.graph.nodes if node.target in (functional.batch_norm, functional.instance_norm)]
+    names = ((1, "running_mean"), (2, "running_var"))
+    statistics = {argument(node, place, name) for node in norms for place, name in names}
+    return {place for place, node in enumerate(placeholders(graph)) if node in statistics}
+
+
 class Piece:
     """One graph that Dynamo traced, with the same graph as it was to fall back on."""
 
@@ -94,6 +103,7 @@ class Piece:
         self.assumptions: list[tuple[Change, Assumption]] = []
         self.rewrites: list[Change] = []
         self.is_compiled = False
+        self.statistics = places_of_statistics(graph)
         # `Differentiated` hands the graph detached inputs, and autograd could not follow a write to those.
         examples = internals.tensors_in([internals.example_of(node) for node in placeholders(graph)])
         if any(example.requires_grad and internals.version_of(example) for example in examples):
@@ -120,6 +130,10 @@ class Piece:
                 return self.plain(*inputs)
         for change in (self.change, *self.rewrites) if self.is_compiled else self.rewrites:
             change.uses += 1
+        # PyTorch's own norm does not count its writes to them. Compiled code does, and autograd would then refuse an
+        # earlier pass of the step that was not compiled. A write through `data` is not counted.
+        if self.statistics:
+            inputs = tuple(x.data if place in self.statistics else x for place, x in enumerate(inputs))
         if self.fast is self.plain or not torch.is_grad_enabled():
             return self.kept(self.fast(*inputs))
         return Differentiated.apply(self, *inputs)

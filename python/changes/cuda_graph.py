@@ -81,6 +81,8 @@ def leaves_of(outputs: list[torch.Tensor]) -> set[int]:
 
 
 class PassReplayer(Replayer[Passes]):
+    follows_freezing = True
+
     def __init__(self, change: Change, site: Site, call: Call) -> None:
         super().__init__(change, site, call)
         self.outputs_in_loss: set[int] = set()

@@ -173,7 +173,7 @@ class State:
                 self.met[id(value)] = value
                 self.visit(value)
         self.sizes, self.readings = list(map(len, self.sized)), [read() for read in self.readers]
-        self.addresses = self.tensor_facts()
+        self.addresses, self.trained = self.addresses_now(), self.trained_now()
 
     def follow(self, table: Any, key: object, is_named: bool = True) -> None:
         if (id(table), key) in self.ignored:
@@ -277,9 +277,11 @@ class State:
                     self.follow(Attributes(value), name)
         self.pending.append(type(value))
 
-    def tensor_facts(self) -> list[object]:
-        tensors = self.tensors
-        return [*map(torch.Tensor.data_ptr, tensors), *map(operator.attrgetter("requires_grad"), tensors)]
+    def addresses_now(self) -> list[int]:
+        return list(map(torch.Tensor.data_ptr, self.tensors))
+
+    def trained_now(self) -> tuple[bool, ...]:
+        return tuple(map(operator.attrgetter("requires_grad"), self.tensors))
 
     def changed_entries(self) -> list[int]:
         with contextlib.suppress(LookupError):
@@ -295,15 +297,17 @@ class State:
                 changed.append(index)
         return changed
 
-    def difference(self) -> str | None:
+    def difference(self, may_freeze: bool = False) -> str | None:
         """None while everything is as it was, and else what changed."""
         if list(map(len, self.sized)) != self.sizes:
             return "a list, a dictionary or a set of attributes"
         if changed := self.changed_entries():
             key = self.keys[changed[0]]
             return f"`{key}`" if isinstance(key, str) and key != "cell_contents" else "a variable or an element"
-        if self.tensor_facts() != self.addresses:
-            return "a tensor's memory, or whether it is trained"
+        if self.addresses_now() != self.addresses:
+            return "a tensor's memory"
+        if not may_freeze and self.trained_now() != self.trained:
+            return "which weights are trained"
         return "an array or a generator" if [read() for read in self.readers] != self.readings else None
 
     def forget_bystanders(self) -> set[tuple[int, object]]:

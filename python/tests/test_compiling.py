@@ -203,3 +203,16 @@ def test_blocks_that_fill_a_cache_share_one_graph(install):
     for _ in range(2):
         torch.testing.assert_close(found(), expected)
     assert (compiler.uses, torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs) == (3, 1)
+
+
+def test_a_norm_may_run_compiled_and_not_within_one_step(install):
+    def trained():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+        sum(model(x).pow(3).sum() for x in torch.randn(3, 5, 4)).backward()
+        return model.state_dict(), model[0].weight.grad
+
+    expected = trained()
+    compiler = install(Compile(), model="Sequential")
+    torch.testing.assert_close(trained(), expected, atol=1e-4, rtol=1e-4)
+    assert compiler.uses == 2

@@ -250,3 +250,23 @@ def test_a_table_that_makes_what_it_is_asked_for_is_watched_by_what_it_holds(ins
     x = torch.ones(2, 4, device=DEVICE)
     assert graph.uses > 0
     torch.testing.assert_close(model(x), model.forward(x))
+
+
+def test_a_critic_that_is_frozen_in_turn_keeps_its_graphs(install):
+    def trained():
+        torch.manual_seed(0)
+        critic, fake = nn.Linear(4, 1).to(DEVICE), torch.randn(3, 4).to(DEVICE).requires_grad_()
+        optimizer = torch.optim.SGD([fake, *critic.parameters()], 0.1)
+        for turn in range(30):
+            critic.requires_grad_(turn % 3 == 0)
+            optimizer.zero_grad()
+            score = critic(fake if turn % 3 == 1 else fake.detach()).square().mean()
+            if score.requires_grad:
+                score.backward()
+            optimizer.step()
+        return fake, critic.weight
+
+    expected = trained()
+    graph = install(CudaGraph(), model="Linear")
+    torch.testing.assert_close(trained(), expected)
+    assert graph.uses >= 22 and graph.reason is None
