@@ -51,7 +51,7 @@ class Change:
         self.is_on = True
         self.uses = 0
         self.reason: str | None = None
-        # A call raised an error with this change among those around it.
+        # A call raised an error with this change among those around it, and none was found to be the cause.
         self.has_failed = False
 
     def install(self) -> None:

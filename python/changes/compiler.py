@@ -43,24 +43,37 @@ class Compiler(Change):
 
 def traced(change: Change, site: Site, name: str) -> Call:
     """A function that takes another and its arguments, and calls it compiled."""
+    compiled: Call | None = None
+    dynamic = getattr(change, "dynamic", False)
+    internals.configure_dynamo(dynamic)
 
     def call(function: Call, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     def backend(graph: GraphModule, inputs: Sequence[Any]) -> Call:
+        nonlocal compiled
+        piece = Piece(change, site, graph)
         try:
-            return Piece(change, site, graph, inputs)
+            piece.compile(graph, inputs)
         except Exception as error:
             if type(error).__module__.startswith("torch._dynamo") and "Restart" in type(error).__name__:
                 raise  # Dynamo asks to trace again.
-            change.give_way(f"compiling failed with {first_line(error)}")
+            reason = f"compiling failed with {first_line(error)}"
+            for each in piece.rewrites or [change]:
+                each.give_way(reason)
+            compiled = None  # Without the rewrites it may compile, in the next call.
             raise
+        return piece
 
-    dynamic = getattr(change, "dynamic", False)
-    internals.configure_dynamo(dynamic)
-    # Dynamo keeps a few versions for each code object, so each use gets one of its own.
-    own = types.FunctionType(call.__code__.replace(co_name=name), call.__globals__)
-    return torch.compile(own, backend=backend, dynamic=dynamic or None)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            # Dynamo keeps a few versions for each code object, so each use gets one of its own.
+            own = types.FunctionType(call.__code__.replace(co_name=name), call.__globals__)
+            compiled = torch.compile(own, backend=backend, dynamic=dynamic or None)
+        return compiled(*args, **kwargs)
+
+    return run
 
 
 def whole(change: Change, site: Site, call: Call) -> Call:
@@ -96,7 +109,7 @@ def places_of_statistics(graph: GraphModule) -> set[int]:
 class Piece:
     """One graph that Dynamo traced, with the same graph as it was to fall back on."""
 
-    def __init__(self, change: Change, site: Site, graph: GraphModule, inputs: Sequence[Any]) -> None:
+    def __init__(self, change: Change, site: Site, graph: GraphModule) -> None:
         self.change, self.site = change, site
         self.plain = GraphModule(graph, copy.deepcopy(graph.graph))
         self.fast: Call = self.plain
@@ -104,6 +117,9 @@ class Piece:
         self.rewrites: list[Change] = []
         self.is_compiled = False
         self.statistics = places_of_statistics(graph)
+
+    def compile(self, graph: GraphModule, inputs: Sequence[Any]) -> None:
+        change = self.change
         # `Differentiated` hands the graph detached inputs, and autograd could not follow a write to those.
         examples = internals.tensors_in([internals.example_of(node) for node in placeholders(graph)])
         if any(example.requires_grad and internals.version_of(example) for example in examples):
@@ -112,10 +128,12 @@ class Piece:
         for rewrite in installed:
             if isinstance(rewrite, Rewrite) and rewrite.is_on:
                 uses, dropouts = rewrite.uses, dropouts_in(graph)
-                self.assumptions += [(rewrite, each) for each in rewrite.rewrite(graph, inputs, site)]
-                self.rewrites += [rewrite] * (rewrite.uses > uses)
+                self.rewrites.append(rewrite)
+                self.assumptions += [(rewrite, each) for each in rewrite.rewrite(graph, inputs, self.site)]
                 if dropouts_in(graph) != dropouts:
                     raise RuntimeError(f"{rewrite.kind} would move a dropout or change its rate")
+                if rewrite.uses == uses:
+                    self.rewrites.pop()
         graph.recompile()
         self.is_compiled = isinstance(change, Compiler)
         if isinstance(change, Compiler):

@@ -58,6 +58,8 @@ class Site:
     running: Site | None = None
     # `warpsight optimize` counts steps and compares numbers through this. It takes the site and its arguments.
     observer: Callable[..., Any] | None = None
+    # And through this it finds the change that made a call fail, so that its trial can go on with the others.
+    find_culprits: Callable[..., list[Change]] | None = None
 
     def __init__(self, plain: Call, models: list[tuple[torch.nn.Module, Model]], holds_step: bool = False) -> None:
         self.plain, self.described, self.holds_step = plain, models, holds_step
@@ -171,9 +173,10 @@ class Site:
         """If the script's own code fails too, the error is the script's, and the changes stay."""
         with self.busy(), switched_off(changes):
             result = self.plain(*args, **kwargs)
-        for change in changes:
+        culprits = Site.find_culprits(self, args, kwargs) if Site.find_culprits else []
+        for change in culprits or changes:
             change.give_way(f"the changed code failed with {failure}")
-            change.has_failed = True
+            change.has_failed = not culprits
         return result
 
 

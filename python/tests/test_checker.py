@@ -128,3 +128,12 @@ def test_dropout_may_draw_other_masks_but_not_always_one(install, monkeypatch, a
     install(Altering(alter))
     errors, _ = checked(monkeypatch, Net(rate=0.2), "check_draws")
     assert errors["dropout"]["fromPlain"] < 0.2 if is_kept else errors["dropout"]["fromPlain"] > 0.9
+
+
+def test_a_trial_goes_on_without_the_one_change_that_makes_a_call_fail(install, monkeypatch):
+    innocent, guilty = Autocast(torch.bfloat16), Altering(lambda model, call, x: call(x).view(7))
+    install(innocent, guilty)
+    monkeypatch.setattr(Site, "find_culprits", Checker("changes").find_culprits)
+    _, states = checked(monkeypatch, Net())
+    assert [(each["isUsed"], each["hasFailed"]) for each in states] == [(True, False), (False, False)]
+    assert "RuntimeError" in guilty.reason

@@ -216,3 +216,13 @@ def test_a_norm_may_run_compiled_and_not_within_one_step(install):
     compiler = install(Compile(), model="Sequential")
     torch.testing.assert_close(trained(), expected, atol=1e-4, rtol=1e-4)
     assert compiler.uses == 2
+
+
+def test_a_rewrite_that_fails_leaves_the_compiler_its_gain(install, monkeypatch):
+    model, x = nn.Linear(4, 1027), torch.randn(3, 4)
+    expected, padding = model(x), PadVocabulary()
+    monkeypatch.setattr("changes.pad_vocabulary.PADDED_TO", 0)
+    compiler = install(padding, Compile(), model="Linear")
+    for _ in range(3):
+        torch.testing.assert_close(model(x), expected)
+    assert "ZeroDivisionError" in padding.reason and (compiler.uses, compiler.reason) == (1, None)

@@ -11,7 +11,7 @@ import { readProfiles } from './reading.ts';
 export const OPTIMIZATION_PAGE = 'speedups.html';
 
 /** The first rank stands for a job. A failure costs only the page, since the search may have taken many minutes. */
-export async function writeOptimizationPage(folder: string, optimization: Optimization): Promise<void> {
+export async function writeOptimizationPage(folder: string, optimization: Optimization): Promise<boolean> {
   const { tracesIn } = await import('../trial/record.ts');
   const html = join(folder, OPTIMIZATION_PAGE);
   try {
@@ -22,7 +22,9 @@ export async function writeOptimizationPage(folder: string, optimization: Optimi
       analyses.push({ ...analysis, label: name });
     }
     await writeFile(html, await pageWith({ analyses, optimization }));
+    return true;
   } catch (error) {
     printNote(`${OPTIMIZATION_PAGE} was not written: ${(error as Error).message}`);
+    return false;
   }
 }

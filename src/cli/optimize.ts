@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { InvalidArgumentError, Option } from '@commander-js/extra-typings';
 import { printable } from '../core/format.ts';
@@ -57,7 +58,7 @@ export const optimizeCommand = scriptCommand('optimize')
     const { optimizeScript, OPTIMIZE_OUTPUTS } = await import('../trial/optimize.ts');
     const { diagnosisOf } = await import('../trial/diagnosis.ts');
     const { tracesIn } = await import('../trial/record.ts');
-    const result = await withScript(
+    const { result, page } = await withScript(
       command,
       options,
       (name) => [...OPTIMIZE_OUTPUTS, OPTIMIZATION_PAGE].includes(name),
@@ -80,9 +81,12 @@ export const optimizeCommand = scriptCommand('optimize')
             console.error(printable(trialLine(trial)));
           },
         });
-        await writeOptimizationPage(staging, found);
-        return found;
+        const hasPage = await writeOptimizationPage(staging, found);
+        return { result: found, page: hasPage ? join(out, OPTIMIZATION_PAGE) : null };
       },
     );
-    printResult(result, options.json, optimizationText);
+    printResult(result, options.json, (found, screen) => [
+      ...optimizationText(found, screen),
+      ...(page ? ['', screen.style.dim(printable(`${page} shows this with the timelines.`))] : []),
+    ]);
   });

@@ -148,7 +148,5 @@ export function optimizationText(result: Optimization, screen: Terminal): string
     ...section('Checks', file ? facts(optimizationFacts(result), screen) : [], screen),
     ...section('To use it', useLines, screen),
     ...section('Changes that need an edit of the script', editLines, screen),
-    '',
-    screen.style.dim('speedups.html, among the results, shows this with the timelines.'),
   ];
 }

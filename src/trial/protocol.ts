@@ -84,7 +84,9 @@ const changeStateSchema = z.object({
   kind: z.string(),
   isUsed: z.boolean(),
   isChecked: z.boolean(),
-  hasFailed: z.boolean().describe('A call raised an error with this change among those around it.'),
+  hasFailed: z
+    .boolean()
+    .describe('A call raised an error with this change among those around it, and none was found to be the cause.'),
   reason: z.string().nullable().describe("Why it gave way to the script's own code."),
 });
 export type ChangeState = z.output<typeof changeStateSchema>;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 import sys
 import traceback
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import internals
+from .devices import is_distributed
 from .errors import error_of, errors_of
 from .exact import in_high_precision
 from .measure import Stage
@@ -77,6 +79,19 @@ class Checker:
         result = site.run(args, kwargs)
         noted.watch(result)
         return result
+
+    def find_culprits(self, site: Site, args: Any, kwargs: Any) -> list[Change]:
+        """Repeats a call that has failed, with one change off at a time. Those that compile stay off, to save time."""
+        # Ranks that repeat a pass unevenly would wait for each other.
+        if is_distributed() or site.changed is None:
+            return []
+        compilers = [change for change in self.changes if change.is_on and change.uses_dynamo]
+        others = [[change] for change in site.changes if change.is_on and not change.uses_dynamo]
+        for suspects in filter(None, (compilers, *others)):
+            with contextlib.suppress(Exception), self.runtime.switched_off([*compilers, *suspects]), site.busy():
+                site.changed(*args, **kwargs)
+                return suspects
+        return []
 
     def backward(self, roots: Any) -> None:
         if self.noted:

@@ -89,7 +89,8 @@ class Run:
         sys.path.append(sys.path.pop(sys.path.index(os.path.dirname(path))))
         self.checker = Checker(RUNTIME)
         self.checker.runtime.Change.is_on_trial = True
-        sys.modules[f"{RUNTIME}.sites"].Site.observer = self.site_called
+        sites = sys.modules[f"{RUNTIME}.sites"]
+        sites.Site.observer, sites.Site.find_culprits = self.site_called, self.checker.find_culprits
         if self.plan["known"]["source"] == "calls":
             self.finder.stop_counting()
             self.checker.runtime.Change.on_replaced_call = self.call_replaced

@@ -9,7 +9,9 @@ export const autocast: Change = {
   kind: 'autocast',
   title: (subject) => `autocast to ${halfOf(subject)}`,
   python: { module: 'autocast', make: (subject) => `Autocast(${dtypeOf(subject)})` },
-  byHand: (subject) => [`with torch.autocast("cuda", ${dtypeOf(subject)}):  # around the forward pass`],
+  byHand: (subject) => [
+    `with torch.autocast("${subject.card ? 'cuda' : 'cpu'}", ${dtypeOf(subject)}):  # around the forward pass`,
+  ],
   lead(evidence) {
     const lead = actionLead(evidence, 'autocast', LEAST_SHARE);
     return lead && { ...lead, preference: 1 };
