@@ -2,6 +2,11 @@
 
 import contextlib
 import gc
+import math
+import os
+import shutil
+import subprocess
+import sys
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -29,6 +34,7 @@ from changes.decode_loop import (  # noqa: E402
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
+GUARD_BYTE = 0x5A
 OWN_LOOP = T.GenerationMixin._sample
 SMALL = dict(vocab_size=203, hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4)
 needs_kernels = pytest.mark.skipif(
@@ -267,6 +273,53 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(change, taken, monkeypatch, k
         first = model.generate(ids, **options).logits
         for _ in range(8):
             torch.testing.assert_close(model.generate(ids, **options).logits, first, atol=0, rtol=0)
+
+
+@contextlib.contextmanager
+def guarded_allocations():
+    """New tensors start as NaN, between guard bytes that the list holds. The sanitizer wants exact allocations."""
+    guards, guard_bytes = [], 0 if "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ else 4096
+
+    def new_empty(like, shape, dtype=None):
+        end = guard_bytes + math.prod(shape) * (dtype or like.dtype).itemsize
+        whole = torch.full((end + guard_bytes,), GUARD_BYTE, dtype=torch.uint8, device=DEVICE)
+        guards.extend([whole[:guard_bytes], whole[end:]])
+        return whole[guard_bytes:end].fill_(255).view(dtype or like.dtype).view(shape)
+
+    def new_full(like, shape, value, dtype=None):
+        return new_empty(like, shape, dtype).fill_(value)
+
+    with mock.patch.multiple(torch.Tensor, new_empty=new_empty, new_full=new_full):
+        yield guards
+
+
+@needs_kernels
+@pytest.mark.parametrize("kind, dtype, batch, length, settings", ON_CPU_TOO[1:] + ON_GPU * HAS_GPU)
+def test_the_kernel_keeps_to_its_memory(taken, monkeypatch, kind, dtype, batch, length, settings):
+    monkeypatch.setattr(fused, "LEAST_ROOM", 2)
+    monkeypatch.setattr(fused, "BATCH_SIZES", (*fused.BATCH_SIZES, 64))
+    model = llama.as_llama(build(kind, dtype, **settings), {})
+    shape = len(model.layers), 2, batch, model.sizes["KV_HEADS"], length, model.sizes["HEAD_SIZE"]
+    past, mask = torch.randn(shape, dtype=dtype, device=DEVICE), padded(batch, length)[1].bool()
+    read = prompt.Prompt(torch.zeros(0, device=DEVICE), [tuple(layer) for layer in past], mask, mask.sum(1), True)
+    with guarded_allocations() as guards:
+        decoder = fused.FusedDecoder(model, read, length + 2)
+    last_words = torch.full((batch,), model.sizes["VOCABULARY"] - 1, device=DEVICE)
+    first = decoder.step(last_words, length).clone()
+    cache = torch.stack([torch.stack(layer) for layer in decoder.past])
+    assert torch.equal(cache[..., :length, :], past) and cache[..., length + 1, :].isnan().all()
+    for _ in range(2 if not guards[0].numel() or not HAS_GPU else 500):
+        assert torch.equal(decoder.step(last_words, length), first)
+    assert decoder.step(last_words, length + 1).isfinite().all()
+    assert len(guards) > 4 and all(guard.eq(GUARD_BYTE).all() for guard in guards)
+
+
+@pytest.mark.skipif(not (HAS_GPU and shutil.which("compute-sanitizer")), reason="needs a GPU and compute-sanitizer")
+def test_memcheck_is_clean():
+    ours = ["--kernel-name", "kne=next_logits", "--kernel-name", "kne=choose", "--error-exitcode", "1"]
+    tests = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "keeps_to_its_memory or draws_the_token"]
+    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    subprocess.run(["compute-sanitizer", *ours, *tests], env=environment, check=True)
 
 
 @needs_kernels
