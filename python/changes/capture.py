@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import internals, results
+from . import constants, internals, results
 from .change import Call, Change, first_line, installed, is_capturing, without_dynamo
 from .recompute import autocast_state
 from .sites import PLAIN_TYPES, Site
@@ -95,7 +95,8 @@ def capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream)
     torch.clear_autocast_cache()  # A cast that was cached outside the graph would never be made again.
     torch.cuda.synchronize(stream.device)
     earlier_mode = torch.cuda.get_sync_debug_mode()
-    with torch.cuda.stream(stream):
+    # What the script has compiled itself would be compiled again for another `torch.tensor`.
+    with torch.cuda.stream(stream), contextlib.nullcontext() if is_compiled_by_script() else constants.without_copies():
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             with warnings.catch_warnings(record=True):
@@ -105,6 +106,10 @@ def capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream)
             torch.cuda.set_sync_debug_mode(earlier_mode)
             torch.clear_autocast_cache()
             end_capture(graph)
+
+
+def is_compiled_by_script() -> bool:
+    return internals.has_compiled() and not any(change.uses_dynamo for change in installed)
 
 
 def end_capture(graph: torch.cuda.CUDAGraph) -> None:

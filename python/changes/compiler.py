@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule
 from torch.nn import functional
 
-from . import internals
+from . import constants, internals
 from .change import Call, Change, first_line, installed
 from .fx_nodes import argument, dropouts_in, is_in_place, placeholders
 from .recompute import EarlierCall, gradients_of, taken_from
@@ -71,7 +71,7 @@ def traced(change: Change, site: Site, name: str) -> Call:
             # Dynamo keeps a few versions for each code object, so each use gets one of its own.
             own = types.FunctionType(call.__code__.replace(co_name=name), call.__globals__)
             compiled = torch.compile(own, backend=backend, dynamic=dynamic or None)
-        return compiled(*args, **kwargs)
+        return constants.for_compiled_code(compiled, args, kwargs)
 
     return run
 

@@ -171,6 +171,11 @@ def example_of(node: object) -> Any:
     return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else node
 
 
+def has_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
 def uncompiled() -> contextlib.AbstractContextManager[Any]:
     """Whatever the script compiled itself runs as Python. Before PyTorch 2.6 it stays compiled."""
     can = "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance")

@@ -30,3 +30,4 @@ def install(monkeypatch):
     change.Change.is_checked = False
     if "torch._dynamo" in sys.modules:
         torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()

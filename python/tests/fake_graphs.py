@@ -1,7 +1,7 @@
 """CUDA graphs for the CPU: a capture notes each op, and a replay runs those ops again into the same tensors."""
 
 import contextlib
-import types
+import traceback
 from unittest import mock
 
 import torch
@@ -11,6 +11,12 @@ from torch.utils._pytree import tree_leaves
 from changes import capture
 
 
+def is_copied_from_the_host():
+    """As by `torch.tensor(1.0, device=x.device)`, in the tests' own code."""
+    caller = next(each for each in reversed(traceback.extract_stack()[:-2]) if "/torch/" not in each.filename)
+    return caller.filename.endswith("test_graphs.py") and "device=" in caller.line
+
+
 class FakeGraph(TorchDispatchMode):
     replays = 0
 
@@ -18,8 +24,15 @@ class FakeGraph(TorchDispatchMode):
         super().__init__()
         self.ops, self.overwritten = [], []
 
+    @classmethod
+    def ignore_compile_internals(cls):
+        """Or compiled code would run uncompiled in a capture, which it does not on a GPU."""
+        return True
+
+    @torch.compiler.disable
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op is torch.ops.aten._local_scalar_dense.default and not self.may_read:
+        is_read = op is torch.ops.aten._local_scalar_dense.default and not self.may_read
+        if is_read or (op is torch.ops.aten.lift_fresh.default and is_copied_from_the_host()):
             raise RuntimeError("called a synchronizing CUDA operation")
         if op.is_view or op is torch.ops.aten.empty_like.default or op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
@@ -49,6 +62,11 @@ class FakeGraph(TorchDispatchMode):
                         fixed.data.copy_(fresh)
 
 
+class FakeStream:
+    def __init__(self, device):
+        self.device = device
+
+
 @contextlib.contextmanager
 def fake_graphs():
     def nothing(*_):
@@ -58,9 +76,9 @@ def fake_graphs():
     FakeGraph.replays = 0
     with (
         mock.patch.multiple(torch.cuda, CUDAGraph=FakeGraph, **dict.fromkeys(names, nothing)),
-        mock.patch.object(torch.cuda, "Stream", lambda device: types.SimpleNamespace(device=device)),
+        mock.patch.object(torch.cuda, "Stream", FakeStream),
         mock.patch.object(torch.cuda, "current_stream", lambda: "default"),
         mock.patch.object(capture, "require_room", nothing),
-        mock.patch.object(torch.Tensor, "is_cuda", True, create=True),
+        mock.patch.object(torch.Tensor, "is_cuda", property(lambda _: True), create=True),
     ):
         yield FakeGraph

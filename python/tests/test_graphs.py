@@ -13,6 +13,7 @@ from minds import DEVICE
 from torch import nn
 
 from changes import results
+from changes.compile import Compile
 from changes.cuda_graph import CudaGraph
 from changes.fuse_optimizer import FuseOptimizer
 from changes.graph_step import GraphStep
@@ -270,3 +271,19 @@ def test_a_critic_that_is_frozen_in_turn_keeps_its_graphs(install):
     graph = install(CudaGraph(), model="Linear")
     torch.testing.assert_close(trained(), expected)
     assert graph.uses >= 22 and graph.reason is None
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_constant_that_is_made_in_each_call_is_no_obstacle(install, is_compiled):
+    if is_compiled and DEVICE == "cpu" and torch.__version__ < "2.10":
+        pytest.skip("older releases do not run compiled code within a fake graph")
+
+    def scaled(model, x):
+        return x * torch.tensor([[1, 2.5, -3, 4]], device=x.device) + torch.tensor(True, device=x.device)
+
+    model, x = Net(scaled), torch.ones(2, 4, device=DEVICE)
+    expected = model(x)
+    graph = install(*[Compile()] * is_compiled, CudaGraph())
+    calls(model)
+    torch.testing.assert_close(model(x), expected)
+    assert graph.uses >= 5 and graph.reason is None
