@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import Papa from 'papaparse';
 import { describe, expect, test } from 'vitest';
+import { stepSavingOf } from '../src/diff/prediction.ts';
 import { analyzeFile, diffReports } from '../src/index.ts';
 import { hasSamples, records, SAMPLES, saved, scratch, warpsight } from './support/environment.ts';
 import { bf16, ELEMENTWISE, TraceBuilder } from './support/trace-builder.ts';
@@ -200,4 +201,14 @@ test.skipIf(!hasSamples())('changes that were really made are named, with saving
       );
   }
   expect(errors.reduce((a, b) => a + b) / errors.length).toBeLessThan(0.05);
+});
+
+test("the step savings of changes that lift each other's cap are not added up", async () => {
+  const before = await analyzeFile('data/steps/t5.plain.json.gz', { stepTimeUs: 34_626 });
+  const [first, second] = ['fuse-elementwise', 'enable-tf32'].map((name) =>
+    before.findings.find(({ fix }) => fix === name),
+  );
+  expect(stepSavingOf([first, second], before, 'unprofiledStepSavingUs')).toEqual(second.paysWith.savingUs);
+  // With autocast instead, the two alone won 5 ms and lost 3.5, and together they won 17.
+  expect(stepSavingOf([first, before.heldBack[0]], before, 'unprofiledStepSavingUs')).toBeNull();
 });

@@ -4,7 +4,7 @@ import { sumBy } from '../core/numbers.ts';
 import { FIXES } from '../diagnose/advice/fixes/index.ts';
 import { heldTo } from '../diagnose/replay/bound.ts';
 import type { Finding, Range, Report, Savings } from '../result/report.ts';
-import { rangeOf } from '../result/savings.ts';
+import { rangeOf, shownStepSaving } from '../result/savings.ts';
 import type { TimeChange } from './compare-times.ts';
 import type { OpChange } from './match-ops.ts';
 
@@ -16,6 +16,7 @@ export interface Prediction {
   /** Whether the batch grew, so that all savings are for the samples of one earlier step. */
   readonly perSample: boolean;
   readonly predictedGpuSavingUs: Range;
+  /** Null where the changes affect each other, and were not priced together. */
   readonly predictedStepSavingUs: Range | null;
   readonly achievedGpuSavingUs: number;
   readonly achievedStepSavingUs: number | null;
@@ -103,20 +104,39 @@ function findingsMade(comparison: Comparison): Finding[] {
   return made;
 }
 
+const summed = (made: readonly Finding[], field: keyof Savings): Range | null =>
+  made.every((finding) => finding[field]) ? rangeOf((end) => sumBy(made, (finding) => finding[field]![end])) : null;
+
+/**
+ * Step savings add up only while nothing caps them: one change may lift the cap on another. Then only changes that the
+ * first report priced together have a prediction.
+ */
+export function stepSavingOf(
+  made: readonly Finding[],
+  { findings, combined }: Report,
+  field: keyof Savings,
+): Range | null {
+  const combinable = findings.filter(({ perSample, gpuSavingUs }) => gpuSavingUs && !perSample);
+  if (combined && combinable.length === made.length && combinable.every((each) => made.includes(each)))
+    return combined[field];
+  if (made.length === 1 || made.every(({ cappedBy }) => cappedBy === null)) return summed(made, field);
+  const paired = made.find(({ paysWith }) => made.length === 2 && made.some(({ fix }) => fix === paysWith?.fix));
+  // A pair's saving is kept only in the form that the report shows.
+  return paired && shownStepSaving(paired) === paired[field] ? paired.paysWith!.savingUs : null;
+}
+
 export function predictionFor(comparison: Comparison): Prediction | null {
   const { before, after, step, gpu, workScale } = comparison;
   const made = after.device.gpu === before.device.gpu ? findingsMade(comparison) : [];
   if (made.length === 0) return null;
-  const total = (field: keyof Savings): Range | null =>
-    made.every((finding) => finding[field]) ? rangeOf((end) => sumBy(made, (finding) => finding[field]![end])) : null;
   const isTimed = before.steps.unprofiledUs !== null && after.steps.unprofiledUs !== null;
   const fixes = made.map(({ fix }) => fix);
   return {
     fixes,
     partlyLeft: fixes.filter((fix) => after.findings.some((left) => left.fix === fix)),
     perSample: workScale !== null,
-    predictedGpuSavingUs: heldTo(total('gpuSavingUs')!, gpu.beforeUs),
-    predictedStepSavingUs: step && total(isTimed ? 'unprofiledStepSavingUs' : 'stepSavingUs'),
+    predictedGpuSavingUs: heldTo(summed(made, 'gpuSavingUs')!, gpu.beforeUs),
+    predictedStepSavingUs: step && stepSavingOf(made, before, isTimed ? 'unprofiledStepSavingUs' : 'stepSavingUs'),
     achievedGpuSavingUs: savedUs(gpu, workScale ?? 1),
     achievedStepSavingUs: step && savedUs(step, workScale ?? 1),
   };

@@ -1,5 +1,5 @@
 // Over the ranks of a job: the modules of the average rank, the memory of the fullest, and the critical path of the
-// rank that the others wait for most.
+// rank that has most of the job's.
 import { addTo, getOrCreate, rankedKeys } from '../core/collections.ts';
 import { peakBytesOf } from '../result/memory.ts';
 import type { CriticalPath, Memory, ModelView, Module, Report } from '../result/report.ts';

@@ -44,8 +44,8 @@ export function diffFacts({
   leastStepChange,
   workScale,
 }: Diff): Fact[] {
-  const savingText = (predicted: Range, achievedUs: number): string =>
-    `predicted ${rangeText(predicted, prediction?.perSample ? ' for the same work' : undefined)}, achieved ${duration(achievedUs)}`;
+  const savingText = (predicted: Range | null, achievedUs: number): string =>
+    `${predicted ? `predicted ${rangeText(predicted, prediction?.perSample ? ' for the same work' : undefined)}` : 'not predicted'}, achieved ${duration(achievedUs)}`;
   return [
     ['Step', step && `${timeText(step)}${isStepUnprofiled ? ', without the profiler' : ''}`],
     ['GPU busy', gpu && timeText(gpu)],
@@ -82,8 +82,9 @@ export function diffFacts({
     ['GPU saving', prediction && savingText(prediction.predictedGpuSavingUs, prediction.achievedGpuSavingUs)],
     [
       'Step saving',
-      prediction?.predictedStepSavingUs &&
-        savingText(prediction.predictedStepSavingUs, prediction.achievedStepSavingUs!),
+      prediction &&
+        prediction.achievedStepSavingUs !== null &&
+        savingText(prediction.predictedStepSavingUs, prediction.achievedStepSavingUs),
     ],
   ];
 }

@@ -19,7 +19,7 @@ const PART_WORDS: Readonly<Record<PathPart, string>> = {
 };
 
 export const pathTitle = ({ rank, profiled }: CriticalPath): string =>
-  `Critical path${profiled ? '' : ' without the profiler'}${rank === null ? '' : `, on rank ${rank}, which the others wait for most`}`;
+  `Critical path${profiled ? '' : ' without the profiler'}${rank === null ? '' : `, on rank ${rank}, which has most of the job's path`}`;
 
 export function pathSentences({ stepUs, parts, waitsPerStep, profiled }: CriticalPath): string[] {
   const onPath = parts.filter(({ onPathUs }) => onPathUs >= NOTABLE * stepUs).sort((a, b) => b.onPathUs - a.onPathUs);

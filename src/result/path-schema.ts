@@ -22,6 +22,6 @@ export const criticalPathSchema = z
     rank: z
       .number()
       .nullable()
-      .describe('In a job, the rank that this is about: the one that the others wait for most.'),
+      .describe("In a job, the rank that this is about: the one with most of the job's critical path."),
   })
   .describe('The chain of host code and GPU work that sets the length of a step.');

@@ -28,6 +28,7 @@ function savingFigure(label: string, savings: Savings & Partial<Finding>, { step
 function figuresOf(report: Report): Figure[] {
   const { steps, findings, combined, floors } = report;
   const { modelFlopsUtilization: utilization, tflopPerSecond, peakAllocatedBytes } = steps;
+  const isCorrected = (steps.unprofiledUs ?? steps.likelyUnprofiledUs) !== null;
   const limit = stepLimit(report);
   const figures: (Figure | false | null)[] = [
     stepFigure(report),
@@ -40,7 +41,11 @@ function figuresOf(report: Report): Figure[] {
         percent(floors.shareOfTime),
         'the kernels, for their work',
       ],
-    utilization !== null && ['Model FLOPs', percent(utilization), `of the peak: ${digits(tflopPerSecond!)} TFLOP/s`],
+    utilization !== null && [
+      'Model FLOPs',
+      percent(utilization),
+      `of the peak, at ${digits(tflopPerSecond!)} TFLOP/s${isCorrected ? ' under the profiler' : ''}`,
+    ],
     peakAllocatedBytes !== null && ['Peak memory', byteSize(peakAllocatedBytes)],
   ];
   return figures.filter((figure) => figure !== null && figure !== false);
