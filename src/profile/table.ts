@@ -12,6 +12,8 @@ export type Table<Schema extends TableSchema> = Readonly<Columns<Schema>> & { re
 export const NONE = -1;
 
 const READY_ROWS = 256;
+/** A table grows fourfold up to here, which saves copying. */
+const FAST_GROWTH_ROWS = 1_000_000;
 const MOST_ROWS = 100_000_000;
 
 export class TableBuilder<Schema extends TableSchema> {
@@ -28,7 +30,7 @@ export class TableBuilder<Schema extends TableSchema> {
     if (this.count === this.capacity) {
       if (this.count >= MOST_ROWS)
         throw new InputError(`it has over ${MOST_ROWS / 1e6} million events of one kind; record fewer steps`);
-      this.capacity = Math.min(MOST_ROWS, 2 * this.capacity);
+      this.capacity = Math.min(MOST_ROWS, (this.capacity < FAST_GROWTH_ROWS ? 4 : 2) * this.capacity);
       this.columns = this.allocate(this.columns);
     }
     // Rows are made ready a few at a time, so that spare capacity is never touched and takes no memory.

@@ -1,5 +1,6 @@
 import { groupBy } from '../../core/collections.ts';
-import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
+import { NONE } from '../../profile/table.ts';
+import { lastAtOrBefore } from '../steps/launch-time.ts';
 import type { Trace } from '../steps/trace.ts';
 
 export interface ThreadSpan {
@@ -22,24 +23,48 @@ export const hostSpan = (trace: Trace, row: number): HostSpan => ({
 /** Spans whose ends were lost could nest without end. One deeper than this starts afresh. */
 const MOST_DEPTH = 250;
 
+/** One thread's spans by start. Their times are columns, since every launch of a trace is looked up in them. */
+class ThreadSpans<Span extends ThreadSpan> {
+  /** Indexes into `spans`, or NONE. */
+  readonly parents: Int32Array;
+  private readonly startsUs: Float64Array;
+  private readonly endsUs: Float64Array;
+
+  constructor(readonly spans: readonly Span[]) {
+    this.startsUs = new Float64Array(spans.map(({ startUs }) => startUs));
+    this.endsUs = new Float64Array(spans.map(({ endUs }) => endUs));
+    this.parents = new Int32Array(spans.length);
+    const depths = new Uint8Array(spans.length);
+    for (let index = 0; index < spans.length; index++) {
+      let parent = index > 0 && depths[index - 1]! < MOST_DEPTH ? index - 1 : NONE;
+      while (parent !== NONE && this.endsUs[parent]! <= this.startsUs[index]!) parent = this.parents[parent]!;
+      this.parents[index] = parent;
+      depths[index] = parent === NONE ? 0 : depths[parent]! + 1;
+    }
+  }
+
+  innermostAt(timeUs: number): Span | undefined {
+    let index = lastAtOrBefore(this.startsUs, timeUs);
+    while (index !== NONE && this.endsUs[index]! < timeUs) index = this.parents[index]!;
+    return index === NONE ? undefined : this.spans[index];
+  }
+}
+
 /** Answers what a host thread was inside at a time, for spans that nest as calls do. */
 export class NestedSpans<Span extends ThreadSpan> {
   /** By start, each before those inside it. */
   readonly all: readonly Span[];
-  private readonly byThread: ReadonlyMap<number, Span[]>;
+  private readonly byThread = new Map<number, ThreadSpans<Span>>();
   private readonly parents = new Map<Span, Span>();
 
   constructor(spans: readonly Span[]) {
     this.all = spans.toSorted((a, b) => a.startUs - b.startUs || b.endUs - a.endUs);
-    this.byThread = groupBy(this.all, ({ thread }) => thread);
-    for (const ofThread of this.byThread.values()) {
-      const open: Span[] = [];
-      for (const span of ofThread) {
-        while (open.length > 0 && (open.at(-1)!.endUs <= span.startUs || open.length > MOST_DEPTH))
-          open.length = open.length > MOST_DEPTH ? 0 : open.length - 1;
-        if (open.length > 0) this.parents.set(span, open.at(-1)!);
-        open.push(span);
-      }
+    for (const [thread, own] of groupBy(this.all, (span) => span.thread)) {
+      const nested = new ThreadSpans(own);
+      this.byThread.set(thread, nested);
+      nested.parents.forEach((parent, index) => {
+        if (parent !== NONE) this.parents.set(own[index]!, own[parent]!);
+      });
     }
   }
 
@@ -48,9 +73,6 @@ export class NestedSpans<Span extends ThreadSpan> {
   }
 
   innermostAt(thread: number, timeUs: number): Span | undefined {
-    const spans = this.byThread.get(thread);
-    let span = spans?.[lastIndexAtOrBefore(spans.length, (index) => spans[index]!.startUs, timeUs)];
-    while (span && span.endUs < timeUs) span = this.parents.get(span);
-    return span;
+    return this.byThread.get(thread)?.innermostAt(timeUs);
   }
 }

@@ -2,22 +2,23 @@
 import { NONE } from '../../profile/table.ts';
 import { isAutogradNode } from '../../recognize/model-parts.ts';
 import type { Phase, Report } from '../../result/report.ts';
-import { lastIndexAtOrBefore, launcherOf } from '../steps/launch-time.ts';
+import { lastAtOrBefore, lastIndexAtOrBefore, launcherOf } from '../steps/launch-time.ts';
 import type { Timeline } from '../steps/timeline.ts';
 import type { Trace } from '../steps/trace.ts';
 import { type HostSpan, hostSpan, NestedSpans } from './nested-spans.ts';
 
-/** The end times, in order, of the ops that launch a matrix product and are no layer of a forward pass. */
-function bareProductEndsUs(trace: Trace): Float64Array {
+/** The end times, in order, of the ops that launch a matrix product outside autograd's nodes and any layer of a forward pass. */
+function bareProductEndsUs(trace: Trace, isInNode: (row: number) => boolean): Float64Array {
   const { count, op } = trace.profile.gpuEvents;
-  const endsUs: number[] = [];
-  for (let row = 0; row < count && trace.hostRowsTagged('optimizerStep').length > 0; row++) {
-    if (trace.traitsOf(row).kind !== 'gemm' || op[row] === NONE || !trace.isOwn(op[row]!)) continue;
-    const launcher = trace.hasTag(op[row]!, 'operator') ? op[row]! : launcherOf(trace, row);
-    if (!trace.ancestry(launcher).some((each) => trace.hasTag(each, 'linearLayer')))
-      endsUs.push(trace.hostEndUs(launcher));
-  }
-  return Float64Array.from(endsUs).sort();
+  const products: number[] = [];
+  if (trace.hostRowsTagged('optimizerStep').length > 0)
+    for (let row = 0; row < count; row++)
+      if (trace.traitsOf(row).kind === 'gemm' && op[row] !== NONE) products.push(row);
+  const launchers = products
+    .filter((row) => trace.isOwn(op[row]!) && !isInNode(op[row]!))
+    .map((row) => (trace.hasTag(op[row]!, 'operator') ? op[row]! : launcherOf(trace, row)))
+    .filter((launcher) => !trace.ancestry(launcher).some((each) => trace.hasTag(each, 'linearLayer')));
+  return new Float64Array(launchers.map((launcher) => trace.hostEndUs(launcher))).sort();
 }
 
 export class Phases {
@@ -54,19 +55,18 @@ export class Phases {
 
     // Clipping and unscaling come before the optimiser's range, and Lightning runs both passes inside it. So an update
     // begins where the backward pass ends, or the last differentiable op after that.
-    const sortedUs = Float64Array.from(busyUntilUs).sort();
+    const sortedUs = new Float64Array(busyUntilUs).sort();
     const { all } = this.nodes;
     const late = trace.hostRowsTagged('weightGradients').map((row) => hostSpan(trace, row));
-    const productEndsUs = bareProductEndsUs(trace);
+    const productEndsUs = bareProductEndsUs(trace, isInNode);
     this.updates = new NestedSpans(
       optimizerSteps.map((step, index) => {
         const node = all[lastIndexAtOrBefore(all.length, (at) => all[at]!.startUs, step.endUs)];
         if (!node || node.endUs > step.endUs || node.endUs < (optimizerSteps[index - 1]?.endUs ?? -Infinity))
           return step;
-        const lastOpUs = sortedUs[lastIndexAtOrBefore(sortedUs.length, (at) => sortedUs[at]!, startUs[step.row]!)];
+        const lastOpUs = sortedUs[lastAtOrBefore(sortedUs, startUs[step.row]!)];
         const fromUs = Math.max(node.endUs, lastOpUs ?? -Infinity);
-        const productUs =
-          productEndsUs[lastIndexAtOrBefore(productEndsUs.length, (at) => productEndsUs[at]!, step.startUs)];
+        const productUs = productEndsUs[lastAtOrBefore(productEndsUs, step.startUs)];
         if (productUs === undefined || productUs <= fromUs) return { ...step, startUs: fromUs };
         late.push({ ...step, startUs: fromUs, endUs: productUs });
         return { ...step, startUs: productUs };

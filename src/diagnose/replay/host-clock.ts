@@ -31,10 +31,10 @@ export class HostClock {
   private readonly quiet: SpanCursor;
   private readonly driver: SpanCursor;
   private readonly active: HostCut[] = [];
-  /** Until this recorded time, the host's time is multiplied by these two. */
+  /** Until this recorded time, the host's time is multiplied by these two. Starting them as NaN has V8 store doubles. */
   private paceEndsUs = -Infinity;
-  private paceScale = 1;
-  private paceShare = 1;
+  private paceScale = Number.NaN;
+  private paceShare = Number.NaN;
 
   constructor(
     cuts: readonly HostCut[],

@@ -22,3 +22,15 @@ export function lastIndexAtOrBefore(count: number, timeAt: (index: number) => nu
   }
   return low;
 }
+
+/** The same in a column, which is faster where there is a search for each launch. */
+export function lastAtOrBefore(timesUs: Float64Array, timeUs: number): number {
+  let low = -1;
+  let high = timesUs.length - 1;
+  while (low < high) {
+    const middle = (low + high + 1) >> 1;
+    if (timesUs[middle]! <= timeUs) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}

@@ -8,7 +8,7 @@ import type { StartUp } from '../../result/report.ts';
 import { classifySteps, type StepClass } from './classes.ts';
 import { type Durations, plausibleDurations } from './durations.ts';
 import { earlierWorkEndUs, hostWorkUs } from './earlier-work.ts';
-import { launchTimeUs } from './launch-time.ts';
+import { lastAtOrBefore, launchTimeUs } from './launch-time.ts';
 import { findLoop, type Loop } from './loop.ts';
 import { lostLaunches } from './lost-launches.ts';
 import { lostNodes } from './lost-nodes.ts';
@@ -63,11 +63,14 @@ function rowsOfMarks(trace: Trace, rows: readonly GpuRow[], timeOf: TimeOf, mark
   const { stream, launchedEarlier } = trace.profile.gpuEvents;
   const found = marks.map((): GpuRow[] => []);
   const markOfStream = new Map<number, number>();
+  const startsUs = new Float64Array(marks.map(({ hostStartUs }) => hostStartUs));
+  const endsUs = new Float64Array(marks.map(({ hostEndUs }) => hostEndUs));
   let mark = NONE;
   for (const row of rows) {
     const timeUs = timeOf(row);
     if (!Number.isNaN(timeUs)) {
-      mark = markAt(marks, timeUs);
+      mark = lastAtOrBefore(startsUs, timeUs);
+      if (mark !== NONE && timeUs > endsUs[mark]!) mark = NONE;
       markOfStream.set(stream[row]!, mark);
       found[mark]?.push(row);
     } else if (!launchedEarlier[row]) found[markOfStream.get(stream[row]!) ?? mark]?.push(row);
@@ -121,7 +124,9 @@ function stepsOf(trace: Trace, rows: readonly GpuRow[], durationUs: Float64Array
       earliestUs,
       hasCaughtUp && !showsEarlierWork ? Math.min(freeUs, endUs - hostWorkUs(trace, mark, freeUs)) : freeUs,
     );
-    steps.push({ ...mark, startUs, endUs });
+    // Written out, because V8 gives each copy that is made by spreading a shape of its own, which slows every pass over steps.
+    const { name, markRow, label, number } = mark;
+    steps.push({ name, markRow, label, number, hostStartUs, hostEndUs, startUs, endUs });
   }
   return steps;
 }

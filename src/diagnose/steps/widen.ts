@@ -3,7 +3,7 @@
 // People often mark only a part of their loop: the range "step" may hold just the optimiser, and the data may be loaded
 // between two ranges. A step is the whole turn of the loop, so what lies between two ranges goes to one of them.
 import { median } from '../../core/numbers.ts';
-import { lastIndexAtOrBefore } from './launch-time.ts';
+import { lastAtOrBefore } from './launch-time.ts';
 import type { Mark } from './marks.ts';
 import type { Trace } from './trace.ts';
 
@@ -23,7 +23,7 @@ class Launches {
   constructor(readonly timesUs: Float64Array) {}
 
   private countBefore(timeUs: number): number {
-    return 1 + lastIndexAtOrBefore(this.timesUs.length, (index) => this.timesUs[index]!, timeUs - TICK_US);
+    return 1 + lastAtOrBefore(this.timesUs, timeUs - TICK_US);
   }
 
   /** From the first time on, and before the second. */

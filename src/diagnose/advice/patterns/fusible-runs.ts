@@ -1,6 +1,6 @@
 // Runs of memory-bound ops between the matrix kernels, and the traffic that a compiler's fusion would leave of each.
 
-import { addTo, getOrCreate } from '../../../core/collections.ts';
+import { getOrCreate } from '../../../core/collections.ts';
 import { sumBy } from '../../../core/numbers.ts';
 import { CALIBRATION } from '../../../model/calibration.ts';
 import { ELEMENT_BYTES, elementCount, storedBytes, type Tensor } from '../../../model/ops/tensor.ts';
@@ -39,54 +39,74 @@ export interface FusedTraffic {
   readonly kernels: number;
 }
 
+interface Operand {
+  readonly bytes: number;
+  readonly elements: number;
+  readonly isOneByte: boolean;
+  /** Operands with the same key may be the same tensor. */
+  readonly key: string;
+}
+
+/** Calls of one class share their tensors, so each is measured once. */
+const operands = new WeakMap<Tensor, Operand>();
+
+function operandOf(tensor: Tensor): Operand {
+  if (!operands.has(tensor)) {
+    const bytes = storedBytes(tensor);
+    const isOneByte = ELEMENT_BYTES[tensor.type] <= 1;
+    operands.set(tensor, { bytes, elements: elementCount(tensor), isOneByte, key: `${bytes} ${tensor.type}` });
+  }
+  return operands.get(tensor)!;
+}
+
+/** By count of elements, the fewest bytes. What was widened only for the arithmetic is read in its narrow form. */
+function narrowestBytes(major: readonly Operand[]): Map<number, number> {
+  const narrowest = new Map<number, number>();
+  for (const { bytes, elements, isOneByte } of major)
+    if (!isOneByte) narrowest.set(elements, Math.min(bytes, narrowest.get(elements) ?? Infinity));
+  return narrowest;
+}
+
 /**
  * A trace names no tensors, so they are told apart by size and type. An operand like a result that nothing has read yet
  * is that result, and stays in registers. One like an earlier tensor may be that tensor again, or a new one.
  */
-export function fusedTraffic(run: readonly OpRun[]): FusedTraffic {
-  const costs = run.flatMap(({ cost }) => cost ?? []);
-  const tensors = costs.flatMap(({ reads, writes }) => [...reads, ...writes]);
-  const largest = tensors.reduce((most, tensor) => Math.max(most, storedBytes(tensor)), 0);
-  const isMajor = (tensor: Tensor): boolean => storedBytes(tensor) >= MINOR_SHARE * largest;
-  const keyOf = (tensor: Tensor): string => `${storedBytes(tensor)} ${tensor.type}`;
-  // What was widened only for the arithmetic is read in its narrow form.
-  const narrowest = new Map<number, number>();
-  for (const tensor of tensors)
-    if (ELEMENT_BYTES[tensor.type] > 1 && isMajor(tensor))
-      narrowest.set(
-        elementCount(tensor),
-        Math.min(storedBytes(tensor), narrowest.get(elementCount(tensor)) ?? Infinity),
-      );
-  const narrowBytes = (tensor: Tensor): number =>
-    Math.min(storedBytes(tensor), narrowest.get(elementCount(tensor)) ?? Infinity);
-
-  const unread = new Map<string, Tensor[]>();
+function passedBytes(passes: readonly Record<'reads' | 'writes', Operand[]>[], narrowest: Map<number, number>): number {
+  const unread = new Map<string, Operand[]>();
   const seen = new Set<string>();
-  const doubts = new Map<string, number>();
-  let bytes = 0;
-  for (const { reads, writes } of costs) {
-    for (const tensor of reads.filter(isMajor)) {
-      const key = keyOf(tensor);
+  const doubted = new Set<string>();
+  let totalBytes = 0;
+  for (const { reads, writes } of passes) {
+    for (const { key, bytes, elements } of reads) {
       if (unread.get(key)?.pop()) continue;
-      if (!seen.has(key)) bytes += storedBytes(tensor);
+      if (!seen.has(key)) totalBytes += bytes;
       else {
-        bytes += narrowBytes(tensor) * (doubts.has(key) ? CALIBRATION.newOperandShare.value : 1);
-        addTo(doubts, key, 1);
+        const share = doubted.has(key) ? CALIBRATION.newOperandShare.value : 1;
+        totalBytes += Math.min(bytes, narrowest.get(elements) ?? Infinity) * share;
+        doubted.add(key);
       }
     }
-    for (const tensor of [...reads, ...writes]) seen.add(keyOf(tensor));
-    for (const tensor of writes.filter(isMajor)) getOrCreate(unread, keyOf(tensor), () => []).push(tensor);
+    for (const { key } of reads.concat(writes)) seen.add(key);
+    for (const operand of writes) getOrCreate(unread, operand.key, () => []).push(operand);
   }
+  return totalBytes + sumBy([...unread.values()].flat(), ({ bytes }) => bytes);
+}
+
+export function fusedTraffic(run: readonly OpRun[]): FusedTraffic {
+  const costs = run.flatMap(({ cost }) => cost ?? []);
+  const all = costs.flatMap(({ reads, writes }) => reads.concat(writes)).map(operandOf);
+  const leastBytes = MINOR_SHARE * all.reduce((most, { bytes }) => Math.max(most, bytes), 0);
+  const isMajor = ({ bytes }: Operand): boolean => bytes >= leastBytes;
+  const majorOf = (tensors: readonly Tensor[]): Operand[] => tensors.map(operandOf).filter(isMajor);
+  const passes = costs.map(({ reads, writes }) => ({ reads: majorOf(reads), writes: majorOf(writes) }));
+  const major = all.filter(isMajor);
 
   // A batch norm needs its statistics over the whole batch before it can write anything.
   const twoPass = run.filter(
     ({ tags, call, cost }) => cost && tags.has('batchNorm') && !call.inputs.some(({ value }) => value === 'False'),
   );
   return {
-    bytes:
-      bytes +
-      sumBy([...unread.values()].flat(), storedBytes) +
-      sumBy(twoPass, ({ cost }) => sumBy(cost!.reads, storedBytes)),
-    kernels: new Set(tensors.filter(isMajor).map(elementCount)).size + 3 * twoPass.length,
+    bytes: passedBytes(passes, narrowestBytes(major)) + sumBy(twoPass, ({ cost }) => sumBy(cost!.reads, storedBytes)),
+    kernels: new Set(major.map(({ elements }) => elements)).size + 3 * twoPass.length,
   };
 }

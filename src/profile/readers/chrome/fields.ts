@@ -67,7 +67,10 @@ type FieldName = keyof typeof EVENT_KEYS | keyof typeof ARGUMENT_KEYS;
 const FIELD_NAMES = [...Object.keys(EVENT_KEYS), ...Object.keys(ARGUMENT_KEYS)];
 export const Field = Object.fromEntries(FIELD_NAMES.map((name, index) => [name, index])) as Record<FieldName, number>;
 
-export const MOST_SAVED_INTEGERS = 3 * FIELD_NAMES.length + 1;
+/** A saved value is its start, and then its length and field in one integer. No event is too long for the other 26 bits. */
+const FIELD_BITS = Math.ceil(Math.log2(FIELD_NAMES.length));
+const FIELD_MASK = (1 << FIELD_BITS) - 1;
+export const MOST_SAVED_INTEGERS = 2 * FIELD_NAMES.length + 1;
 
 export const fieldsByKey = (keys: Partial<Record<FieldName, readonly string[]>>): Map<string, number> =>
   new Map(Object.entries(keys).flatMap(([name, spellings]) => spellings.map((key) => [key, Field[name as FieldName]])));
@@ -126,19 +129,27 @@ export class EventFields {
   save(places: Int32Array, at: number): number {
     const phase = this.firstByte(Field.phase);
     if (phase !== PHASE_SPAN && phase !== PHASE_INSTANT && phase !== PHASE_METADATA) return at;
-    for (let index = 0; index < this.presentCount; index++) {
-      const field = this.present[index]!;
-      places[at++] = field;
-      places[at++] = this.starts[field]!;
-      places[at++] = this.ends[field]!;
+    const { present, presentCount, starts, ends } = this;
+    for (let index = 0; index < presentCount; index++) {
+      const field = present[index]!;
+      places[at++] = starts[field]!;
+      places[at++] = ((ends[field]! - starts[field]!) << FIELD_BITS) | field;
     }
     places[at] = NONE;
     return at + 1;
   }
 
+  /** The event cannot be saved again. */
   restore(bytes: Uint8Array, places: Int32Array, at: number): number {
     this.clear(bytes);
-    for (; places[at] !== NONE; at += 3) this.set(places[at]!, places[at + 1]!, places[at + 2]!);
+    const { starts, ends, stamps, serial } = this;
+    for (let start = places[at]!; start !== NONE; at += 2, start = places[at]!) {
+      const packed = places[at + 1]!;
+      const field = packed & FIELD_MASK;
+      starts[field] = start;
+      ends[field] = start + (packed >>> FIELD_BITS);
+      stamps[field] = serial;
+    }
     return at + 1;
   }
 
