@@ -26,6 +26,8 @@ const postSchema = z.object({
   index: z.number().nullable(),
   node: z.string(),
   addresses: z.array(z.string()),
+  /** Whether the --out folder was not there before this member came. */
+  hasMadeOut: z.boolean().optional(),
   /** Why this member can go no further. */
   quit: z.string().optional(),
   /** Its part in the latest run. */

@@ -80,10 +80,13 @@ export async function withJob<Result>(
   work: (guard: Guard, leader: Leader) => Promise<Result>,
 ): Promise<{ result: Result } | null> {
   const { out, shape } = job;
-  const made = await aboutFile(out, () => mkdir(out, { recursive: true }));
+  let isOutNew = (await aboutFile(out, () => mkdir(out, { recursive: true }))) !== undefined;
   const board = await aboutFile(out, async () => new Board(await realpath(out), shape));
   try {
+    board.post({ hasMadeOut: isOutNew });
     const team = { board, members: await board.gather(shape.members, job.stopper.signal, job.onNote) };
+    // The member that made the folder is not always the last to leave it.
+    isOutNew = team.members.some(([, { hasMadeOut }]) => hasMadeOut);
     const spansNodes = new Set(team.members.map(([, { node }]) => node)).size > 1;
     const own = { ...job, settings: { ...job.settings, spansNodes } };
     if (leaderOf(team) === board.id) return { result: await lead(team, own, work) };
@@ -91,7 +94,7 @@ export async function withJob<Result>(
     return null;
   } finally {
     await board.leave();
-    // This fails where there are results. The member that made the folder is not always the last to leave it.
-    if (made || out === shape.folder) await rmdir(out).catch(() => {});
+    // This fails where there are results.
+    if (isOutNew || out === shape.folder) await rmdir(out).catch(() => {});
   }
 }
