@@ -157,6 +157,13 @@ def test_an_old_release_is_refused_by_name(monkeypatch):
     assert too_old("torch") is None
     monkeypatch.setattr(torch, "__version__", "2.3.1+cu121")
     assert too_old("torch") == "the script runs on torch 2.3.1+cu121, and warpsight needs 2.4 or later"
+    with pytest.raises(RuntimeError, match="needs torch 2.4 or later, and this is 2.3.1"):
+        changes.internals.require_supported_releases()
+
+
+def test_the_probe_and_the_changes_support_the_same_releases():
+    """Each has its own table, since speedups.py runs without the probe."""
+    assert changes.internals.OLDEST_RELEASES == warpsight_probe.internals.OLDEST_RELEASES
 
 
 @pytest.mark.parametrize(("steps", "marks", "is_timed"), [(0, 0, False), (3, 2, False), (140, 3, True)])

@@ -1,10 +1,11 @@
 // Tries all the changes that the diagnosis suggests in one run, and splits them only where that run goes wrong.
 import type { NumberCheck, Trial } from '../result/optimization.ts';
-import type { Change, Evidence, Lead } from './changes/change.ts';
+import { Agenda, type Choices } from './agenda.ts';
+import type { Change } from './changes/change.ts';
 import type { Diagnosis } from './diagnosis.ts';
 import { checkNumbers, isSpoiled, spoiledText } from './numbers.ts';
 import type { ChangeState, Errors, Measured } from './protocol.ts';
-import { halves, joined, largestSet, leadsIn, obstacleTo, supported } from './selection.ts';
+import { joined, obstacleTo, supported, without } from './selection.ts';
 import { compareTimes, type TimeComparison } from './times.ts';
 
 export interface Run {
@@ -27,13 +28,8 @@ export interface Bench {
   onTrial(trial: Trial): void;
 }
 
-export interface SearchOptions {
-  /** All that may be made, in the order of their nesting. */
-  readonly changes: readonly Change[];
-  /** Makes just these if their numbers hold, whatever they win. */
-  readonly make?: readonly Change[] | undefined;
+export interface SearchOptions extends Choices {
   readonly tolerance: number;
-  readonly keepPrecision: boolean;
 }
 
 export interface Found {
@@ -63,7 +59,6 @@ const isRun = (result: RunResult): result is Run => result !== 'stopped' && 'mea
 const wins = ({ gain, noise }: TimeComparison): boolean => gain > Math.max(LEAST_GAIN, noise);
 const loses = ({ gain, noise }: TimeComparison): boolean => gain < -Math.max(LEAST_GAIN, noise);
 const stepUsOf = ({ measured }: Run): number => compareTimes(measured, measured).beforeUs;
-const without = (changes: readonly Change[], gone: readonly Change[]) => changes.filter((each) => !gone.includes(each));
 
 class Search {
   private kept: readonly Change[] = [];
@@ -74,13 +69,7 @@ class Search {
   private numbers: readonly NumberCheck[] = [];
   private readonly keptRuns: Run[] = [];
   private readonly trials: Trial[] = [];
-  private readonly leads = new Map<Change, Lead>();
-  private readonly ruledOut = new Set<Change>();
-  private readonly misfits = new Set<string>();
-  private readonly triedSets = new Set<string>();
-  private readonly rejections = new Map<string, Pick<Trial, 'verdict' | 'reason'>>();
-  /** The parts of a trial that went wrong, still to be tried. */
-  private readonly parts: (readonly Change[])[] = [];
+  private readonly agenda: Agenda;
   private stopped = false;
 
   constructor(
@@ -89,6 +78,7 @@ class Search {
     diagnosis: Diagnosis,
     private readonly options: SearchOptions,
   ) {
+    this.agenda = new Agenda(baseline.measured, options, (...args) => this.note(...args));
     this.best = baseline;
     this.bestDiagnosis = diagnosis;
     this.shown = { run: baseline, diagnosis };
@@ -109,7 +99,7 @@ class Search {
       verdict,
       reason: null,
       // Savings overlap, so their sum is no prediction.
-      predictedSavingUs: changes.length === 1 ? (this.leads.get(changes[0]!)?.stepSavingUs ?? null) : null,
+      predictedSavingUs: changes.length === 1 ? (this.agenda.leadOf(changes[0]!)?.stepSavingUs ?? null) : null,
       predictedEarlier: this.shown.run !== this.best,
       measuredSavingUs: null,
       stepUs: null,
@@ -120,8 +110,8 @@ class Search {
     this.bench.onTrial(trial);
   }
 
-  private ruleOut(change: Change, verdict: Trial['verdict'], reason: string): void {
-    this.ruledOut.add(change);
+  private ruleOut(change: Change, verdict: Trial['verdict'], reason: string, isMisfit = false): void {
+    this.agenda.ruleOut(change, isMisfit);
     this.note([change], verdict, { reason });
   }
 
@@ -133,71 +123,21 @@ class Search {
 
   private learnLeads(): void {
     const { run, diagnosis } = this.shown;
-    const evidence: Evidence = { ...this.subject, ...diagnosis, stepUs: stepUsOf(run) };
-    for (const [change, lead] of leadsIn(this.options.changes, evidence))
-      if (!this.leads.has(change)) this.leads.set(change, lead);
-  }
-
-  private isAllowed(change: Change): boolean {
-    if (this.ruledOut.has(change)) return false;
-    const isLowering = this.options.keepPrecision && change.lowersPrecision;
-    const obstacle = isLowering ? 'it lowers the precision' : obstacleTo(change, this.subject);
-    if (obstacle) this.ruleOut(change, 'not-tried', obstacle);
-    return !obstacle;
-  }
-
-  private largestOpenSet(): readonly Change[] {
-    const isDue = ({ standsInFor }: Change): boolean =>
-      !standsInFor || standsInFor.some((kind) => this.misfits.has(kind));
-    return largestSet(
-      new Map([...this.leads].filter(([change]) => isDue(change) && this.isAllowed(change))),
-      this.subject,
-    );
-  }
-
-  private inOrder(changes: readonly Change[]): readonly Change[] {
-    return this.options.changes.filter((change) => changes.includes(change));
-  }
-
-  private keyOf(changes: readonly Change[]): string {
-    return String(this.inOrder(changes).map(({ kind }) => kind));
-  }
-
-  private isNew(changes: readonly Change[]): boolean {
-    const key = this.keyOf(changes);
-    return !this.triedSets.has(key) && Boolean(this.triedSets.add(key));
-  }
-
-  private nextSet(): readonly Change[] | null {
-    for (let part = this.parts.shift(); part; part = this.parts.shift()) {
-      const changes = joined(this.kept, without(part, [...this.ruledOut]), this.subject);
-      const added = without(changes, this.kept);
-      if (added.length > 0 && this.isNew(changes)) return changes;
-      // The other part did well, so what went wrong with both is this one's doing.
-      const known = added.length > 0 && this.rejections.get(this.keyOf(changes));
-      if (known) this.reject(added, known.verdict, { reason: known.reason });
-    }
-    const changes = this.largestOpenSet();
-    return without(changes, this.kept).length > 0 && this.isNew(changes) ? changes : null;
+    this.agenda.learn({ ...this.subject, ...diagnosis, stepUs: stepUsOf(run) });
   }
 
   private async isPrepared(changes: readonly Change[]): Promise<boolean> {
+    let areAll = true;
     for (const change of changes) {
       const reason = await this.bench.prepare(change, this.shown.run);
       if (reason) this.ruleOut(change, 'not-tried', reason);
+      areAll &&= !reason;
     }
-    return !changes.some((change) => this.ruledOut.has(change));
+    return areAll;
   }
 
-  /** One change alone is to blame. Several are tried again in two parts. */
   private reject(added: readonly Change[], verdict: Trial['verdict'], rest: Partial<Trial>): void {
-    this.note(added, verdict, rest);
-    this.rejections.set(this.keyOf(joined(this.kept, added, this.subject)), { verdict, reason: rest.reason ?? null });
-    if (added.length > 1) this.parts.unshift(...halves(added, verdict === 'numbers-differ'));
-    else if (added[0]) {
-      this.ruledOut.add(added[0]);
-      if (verdict !== 'no-gain') this.misfits.add(added[0].kind);
-    }
+    this.agenda.reject(this.kept, added, verdict, rest);
   }
 
   /** Rules out the changes that did nothing or were not checked. Gives those that the run speaks for, if it does. */
@@ -211,12 +151,9 @@ class Search {
     for (const change of idle) {
       const reason = statesOf(change).find((state) => state.reason)?.reason ?? 'it found nothing to change';
       if (hindrance) this.note([change], 'no-gain', { reason });
-      else {
-        this.ruleOut(change, 'no-gain', reason);
-        this.misfits.add(change.kind);
-      }
+      else this.ruleOut(change, 'no-gain', reason, true);
     }
-    if (hindrance) this.ruledOut.add(hindrance);
+    if (hindrance) this.agenda.ruleOut(hindrance);
     for (const change of unchecked) this.ruleOut(change, 'failed', 'nothing that it computes could be checked');
     // One that worked in just some of the runs or ranks has spoiled the timing, or the check.
     const isMixed = idle.some((change) => statesOf(change).some(({ isUsed }) => isUsed));
@@ -237,8 +174,8 @@ class Search {
   }
 
   private async keep(changes: readonly Change[], run: Run, numbers: readonly NumberCheck[]): Promise<void> {
-    [this.kept, this.best, this.numbers, this.lastPair] = [this.inOrder(changes), run, numbers, null];
-    this.isNew(changes);
+    [this.kept, this.best, this.numbers, this.lastPair] = [this.agenda.inOrder(changes), run, numbers, null];
+    this.agenda.markTried(changes);
     this.keptRuns.push(run);
     this.bestDiagnosis = await run.diagnose();
     if (!changes.some(({ hidesOps }) => hidesOps)) this.shown = { run, diagnosis: this.bestDiagnosis };
@@ -247,9 +184,9 @@ class Search {
 
   /** Runs the changes, and gives those that worked and computed the same. */
   private async checked(changes: readonly Change[]) {
-    const added = this.inOrder(without(changes, this.kept));
+    const added = this.agenda.inOrder(without(changes, this.kept));
     if (!(await this.isPrepared(added))) return null;
-    const run = await this.run(this.inOrder(changes), { label: this.titleOf(added.length ? added : changes) });
+    const run = await this.run(this.agenda.inOrder(changes), { label: this.titleOf(added.length ? added : changes) });
     if (run === 'stopped') return this.note(added, 'not-tried', { reason: 'the search was stopped' });
     if (!isRun(run)) return this.reject(added, 'failed', { reason: run.failure });
     const failure = run.states.find(({ hasFailed }) => hasFailed);
@@ -280,7 +217,7 @@ class Search {
       const reason = wins(times) ? 'a second pair of runs did not show it' : 'within the noise';
       this.note(added, 'no-gain', { ...figures, reason });
       // A stand-in for one that did not fit may yet let these show their gain.
-      if (working.length === changes.length) for (const change of added) this.ruledOut.add(change);
+      if (working.length === changes.length) for (const change of added) this.agenda.ruleOut(change);
     }
   }
 
@@ -290,14 +227,14 @@ class Search {
     const stepUs = stepUsOf(this.best);
     const wonAlone = this.trials.some(({ changes, verdict }) => verdict === 'kept' && changes.join() === change.kind);
     if (wonAlone || !this.kept.includes(change)) return false;
-    if (change.lowersPrecision) return (this.leads.get(change)?.gpuSavingUs ?? 0) < SURE_SHARE * stepUs;
+    if (change.lowersPrecision) return (this.agenda.leadOf(change)?.gpuSavingUs ?? 0) < SURE_SHARE * stepUs;
     return Boolean(change.hidesOps) && hostUs !== null && hostUs < (1 - SURE_SHARE) * stepUs;
   }
 
   /** It stays only if the step is slower without it. */
   private async question(change: Change): Promise<void> {
-    this.ruledOut.add(change);
-    const milder = change.lowersPrecision ? this.largestOpenSet().filter((each) => each.lowersPrecision) : [];
+    this.agenda.ruleOut(change);
+    const milder = change.lowersPrecision ? this.agenda.largestOpenSet().filter((each) => each.lowersPrecision) : [];
     const rest = joined(without(this.kept, [change]), milder, this.subject);
     const tried = rest.length > 0 && (await this.checked(rest));
     if (!tried) return;
@@ -305,16 +242,6 @@ class Search {
     const isNeeded = loses(tried.times);
     this.note(milder, isNeeded ? 'no-gain' : 'kept', { ...tried.figures, title, reason: isNeeded ? 'slower' : null });
     if (!isNeeded) await this.keep(tried.working, tried.run, tried.figures.numbers);
-  }
-
-  private async make(wanted: readonly Change[]): Promise<void> {
-    const open = () => wanted.filter((change) => this.isAllowed(change));
-    for (;;) {
-      const part = this.parts.shift();
-      const changes = part ? [...this.kept, ...part] : open();
-      if (this.stopped || (!part && (without(changes, this.kept).length === 0 || !this.isNew(changes)))) return;
-      await this.attempt(changes);
-    }
   }
 
   private async settledRun(): Promise<Run | null> {
@@ -328,11 +255,10 @@ class Search {
 
   async all(): Promise<Found> {
     this.learnLeads();
-    if (this.options.make) await this.make(this.options.make);
-    else {
-      for (let set = this.nextSet(); set && !this.stopped; set = this.nextSet()) await this.attempt(set);
-      for (const change of this.kept) if (!this.stopped && this.isInDoubt(change)) await this.question(change);
-    }
+    const next = () => (this.stopped ? null : this.agenda.next(this.kept));
+    for (let set = next(); set; set = next()) await this.attempt(set);
+    for (const change of this.options.make ? [] : this.kept)
+      if (!this.stopped && this.isInDoubt(change)) await this.question(change);
     const settled = await this.settledRun();
     const { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
     return { kept, best, settled, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };

@@ -1,6 +1,9 @@
 // Which changes go together, by what their descriptors say of each other.
 import type { Change, Evidence, Lead, Subject } from './changes/change.ts';
 
+export const without = (changes: readonly Change[], gone: readonly Change[]): readonly Change[] =>
+  changes.filter((each) => !gone.includes(each));
+
 export const clash = (a: Change, b: Change): boolean =>
   Boolean(a.excludes?.includes(b.kind) || b.excludes?.includes(a.kind));
 
