@@ -3,7 +3,7 @@
 import { groupBy } from '../../core/collections.ts';
 import { HostEventKind, type HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
-import { lastIndexAtOrBefore } from '../steps/launch-time.ts';
+import { lastAtOrBefore } from '../steps/launch-time.ts';
 import type { Trace } from '../steps/trace.ts';
 import type { Span } from './workload.ts';
 
@@ -16,9 +16,6 @@ const FEWEST_POLLS = 3;
 /** A thread that is woken goes on within this time, or within this share of a long wait. */
 const HANDOVER = { us: 300, share: 0.1 };
 const CLOCK_SLACK_US = 5;
-
-const lastAtOrBefore = (timesUs: Float64Array, us: number): number =>
-  lastIndexAtOrBefore(timesUs.length, (at) => timesUs[at]!, us);
 
 /** When some threads begin an op or a call that is no poll, rising. */
 function activityUs(trace: Trace, threads: ReadonlySet<number | undefined>): Float64Array {

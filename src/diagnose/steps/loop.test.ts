@@ -15,6 +15,7 @@ const token = (t, depth) => pass(t, depth).run('aten::argmax', null, 'reduce_ker
 const backward = (t, depth) => t.op('autograd::engine::evaluate_function: MmBackward0', null, () => layers(t, depth));
 const update = (t) =>
   t.span('user_annotation', 'Optimizer.step#SGD.step', () => t.run('aten::add_', null, ELEMENTWISE, 20));
+const subtract = (t) => t.run('aten::sub_', null, ELEMENTWISE, 20);
 const loads = (t, us) => t.span('overhead', 'Runtime Triggered Module Loading', () => t.pause(us));
 const stepsOf = async (body) => {
   const trace = new TraceBuilder();
@@ -31,6 +32,9 @@ describe('a loop without marks', () => {
     ['generation', 'tokens', 15, (t) => token(t)],
     ['draft and verify', 'tokens', 36, (t) => [times(3, () => token(t, 2)), token(t)]],
     ['equal layers, then a wait', 'repetition', 24, (t) => [layers(t, 12), t.sync()]],
+    ['equal layers, then a result is read', 'repetition', 24, (t) => layers(t, 12)[0].sync('cudaStreamSynchronize')],
+    ['equal layers, then polling', 'repetition', 24, (t) => layers(t, 12)[0].sync('cudaEventQuery')],
+    ['an update by hand', 'repetition', 30, (t) => [layers(t, 6), backward(t, 6), times(6, () => subtract(t))]],
     ['inference', 'repetition', 14, (t) => pass(t)],
     [
       'bare kernels',
@@ -51,8 +55,15 @@ describe('a loop without marks', () => {
     expect(steps.count).toBe(12);
   });
 
+  test('turns of two kinds that are each awaited are steps of two classes', async () => {
+    const steps = await stepsOf((t) => [times(9, () => layers(t, 2)[0].sync()), times(3, () => pass(t, 20).sync())]);
+    expect(steps.classes.map(({ count }) => count).sort()).toEqual([3, 9]);
+  });
+
   test.each([
     ['the layers of one pass', (t) => pass(t, 24)],
+    ['the layers of one pass that each wait', (t) => [pass(t, 0), times(9, () => layers(t, 4)[0].sync()), pass(t, 0)]],
+    ['the passes of one accumulating step', (t) => [times(2, () => [layers(t, 6), backward(t, 6)]), update(t)]],
     ['one training step', (t) => update(backward(pass(t, 24), 24))],
     ['a few kernels with no wait among them', (t) => times(50, () => t.kernel('saxpy', 20))],
   ])('%s make none', async (_, body) => expect(await stepsOf(body)).toMatchObject({ count: 1, foundBy: null }));

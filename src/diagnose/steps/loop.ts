@@ -2,14 +2,15 @@
 //
 // A turn ends where the optimiser has run, or where a token was picked. Failing both, waits for the GPU or else the
 // rarest work that comes back set the pace: in ten passes through twelve layers, the embedding comes ten times and a
-// layer's product 120 times.
+// layer's product 120 times. Where all layers are alike, the end of a backward pass or any kind of wait does.
 // One pass repeats its layers too, but is no loop, since its embedding and its head lie outside what repeats.
 import { getOrCreate, groupBy, maxBy, unique } from '../../core/collections.ts';
 import { largest, median, sum, sumBy } from '../../core/numbers.ts';
 import type { GpuRow, HostRow } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
+import type { HostTag } from '../../recognize/host.ts';
 import { Calls } from './calls.ts';
-import { lastIndexAtOrBefore } from './launch-time.ts';
+import { lastIndexAtOrBefore, launcherOf } from './launch-time.ts';
 import type { Mark, TimeOf } from './marks.ts';
 import type { Trace } from './trace.ts';
 
@@ -116,13 +117,50 @@ function turnsUpTo(calls: Calls, ends: Edges): Edges | null {
   return edges;
 }
 
-/** People wait for the whole GPU after what they take for a step, which may be a stack of equal layers. */
-function awaitedTurns(trace: Trace, calls: Calls): Edges | null {
+function endsAtWaits(trace: Trace, calls: Calls, tag: HostTag): Edges {
   const { startUs } = trace.profile.hostEvents;
   const callsBefore = (wait: HostRow): number =>
     1 + lastIndexAtOrBefore(calls.count, (at) => calls.firstUs[at]!, startUs[wait]!);
-  const ends = unique(trace.hostRowsTagged('waitsForDevice').map(callsBefore)).filter((end) => end > 0);
-  return ends.length > 1 ? turnsUpTo(calls, ends) : null;
+  return unique(trace.hostRowsTagged(tag).map(callsBefore)).filter((end) => end > 0);
+}
+
+/** People wait for the GPU after what they take for a step, which may be a stack of equal layers. */
+const turnsAwaitedBy =
+  (tag: HostTag) =>
+  (trace: Trace, calls: Calls): Edges | null => {
+    const ends = endsAtWaits(trace, calls, tag);
+    return ends.length > 1 ? turnsUpTo(calls, ends) : null;
+  };
+
+/** Training with no optimiser's range at the end: the weights are updated by hand, or inside the backward pass. */
+function backwardTurns(trace: Trace, calls: Calls): Edges | null {
+  const isBackward = (row: HostRow): boolean => row !== NONE && trace.backwardNodeOf(row) !== NONE;
+  if (!trace.hostRowsTagged('optimizerStep').every(isBackward)) return null;
+  const ends: Edges = [];
+  let followsForward = false;
+  for (const [call, row] of calls.mainRows.entries()) {
+    if (!isBackward(launcherOf(trace, row))) followsForward ||= calls.isModelWork(call);
+    else {
+      if (!followsForward) ends.pop();
+      ends.push(call + 1);
+      followsForward = false;
+    }
+  }
+  const isUpdate = (call: number): boolean => !calls.isModelWork(call);
+  return ends.length > 1 ? turnsUpTo(calls, withTails(calls, ends, isUpdate)) : null;
+}
+
+/** Awaited turns of several kinds, such as prompts among tokens. One pass has a part that never comes again. */
+function unlikeTurns(trace: Trace, calls: Calls): Edges | null {
+  const edges = [0, ...endsAtWaits(trace, calls, 'waitsForDevice')];
+  const turns = edges.slice(1).map((end, index) => calls.names.slice(edges[index], end).join());
+  const isLoop =
+    turns.length > 1 &&
+    edges.at(-1) === calls.count &&
+    [...groupBy(turns, (turn) => turn).values()].every((alike) => alike.length > 1) &&
+    // Kinds that take turns are the phases of one step.
+    turns.filter((turn, index) => turn === turns[index - 1]).length >= turns.length / 2;
+  return isLoop ? edges : null;
 }
 
 function repeatedTurns(trace: Trace, calls: Calls): Edges | null {
@@ -187,8 +225,12 @@ function marksAt(trace: Trace, calls: Calls, edges: Edges): Mark[] {
 const FINDERS = [
   ['optimizer', optimizerTurns],
   ['tokens', tokenTurns],
-  ['repetition', awaitedTurns],
+  ['repetition', turnsAwaitedBy('waitsForDevice')],
+  ['repetition', unlikeTurns],
   ['repetition', repeatedTurns],
+  ['repetition', backwardTurns],
+  ['repetition', turnsAwaitedBy('waits')],
+  ['repetition', turnsAwaitedBy('polls')],
 ] as const;
 
 export function findLoop(trace: Trace, rows: readonly GpuRow[], timeOf: TimeOf): Loop | null {
