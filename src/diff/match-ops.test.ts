@@ -26,3 +26,10 @@ test.each([
   expect(changes).toHaveLength(900);
   expect(changes.filter(({ shapesBefore, shapesAfter }) => layerOf(shapesBefore) !== layerOf(shapesAfter))).toEqual([]);
 });
+
+test('a product finds its compiled twin, which also takes a tensor for the result', () => {
+  const runWith = (shapes, perStepUs) => ({ kernels: [{ op: 'aten::mm', shapes, perStepUs }], transfers: [] });
+  expect(matchOps(runWith('64×32, 32×16 fp32', 9), runWith('64×32, 32×16, 64×16 bf16', 2), null)).toMatchObject([
+    { status: 'faster', shapesBefore: '64×32, 32×16 fp32', shapesAfter: '64×32, 32×16 bf16' },
+  ]);
+});

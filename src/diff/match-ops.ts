@@ -32,12 +32,26 @@ const NEAR_SIZE_SHARE = 0.12;
 
 const exactKey = ({ op, shapes }: Pick<Entry, 'op' | 'shapes'>): string => `${op} ${shapes}`;
 
+const OPERANDS = new Map([
+  ['aten::mm', 2],
+  ['aten::bmm', 2],
+  ['aten::addmm', 3],
+]);
+
+/** Compiled code passes a product the tensor for its result too, which makes it no other product. */
+function withoutResult(op: string | null, shapes: string | null): string | null {
+  const tensors = shapes?.split(', ') ?? [];
+  if (OPERANDS.get(op ?? '') !== tensors.length - 1) return shapes;
+  const type = tensors.pop()!.split(' ')[1];
+  return tensors.join(', ') + (tensors[0]!.includes(' ') ? '' : ` ${type}`);
+}
+
 function entriesOf({ kernels, transfers, steps, device }: Report, withOps: boolean, withShapes: boolean): Entry[] {
   const rows: Omit<Entry, 'sizes'>[] = [
     ...kernels.map(({ op, shortName, shapes, perStepUs, launchesPerStep }) => ({
       // Annotations carry step numbers and hashes.
       op: withOps && op && hasHostTag(op, 'operator') ? op : shortName,
-      shapes: withShapes ? shapes : null,
+      shapes: withShapes ? withoutResult(op, shapes) : null,
       us: perStepUs ?? 0,
       launches: launchesPerStep ?? 0,
     })),
