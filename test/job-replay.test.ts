@@ -5,6 +5,8 @@ import { describe, expect, test } from 'vitest';
 import { diagnose } from '../src/diagnose/diagnose.ts';
 import { analyzeFile } from '../src/index.ts';
 import { JobMerger } from '../src/job/job-merger.ts';
+import { jobSentences } from '../src/report/job-text.ts';
+import { stepLimit } from '../src/report/step-limit.ts';
 import { reportSchema } from '../src/result/report-schema.ts';
 import { saved, scratch, warpsight } from './support/environment.ts';
 import { dataParallel, pipelineParallel, simulateJob, tensorAndDataParallel } from './support/job-simulator.ts';
@@ -214,6 +216,13 @@ describe('files', () => {
     const report = warpsight('analyze', ...paths, '--json').json();
     expectNear(savedUs(report, 'balance-ranks'), 3900);
     expect(report.warnings.map(({ code }) => code)).toContain('calls-unmatched');
+  });
+
+  test('waits for ranks that are not there are not put down to the host', async () => {
+    const reports = await reportsOf(simulateJob(4, pipelineParallel({ stages: 4, microBatches: 4 })));
+    const report = merged([reports[0], reports[2]]);
+    expect(stepLimit(report).name).toBe('Communication');
+    expect(jobSentences(report.job, report).join()).not.toContain('own work');
   });
 
   test('a saved replay that points outside itself is refused', async () => {

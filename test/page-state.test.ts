@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { hasBrowser, saved, scratch, warpsight } from './support/environment.ts';
 import { choose, click, drop, open, page, section, shows, troubles, useChromium } from './support/page.ts';
 import { COMPILER_LOG, rankTrace, smallTrace } from './support/small-files.ts';
-import { TraceBuilder } from './support/trace-builder.ts';
+import { fp32, TraceBuilder } from './support/trace-builder.ts';
 
 const before = saved('run.before.json', smallTrace(2000).text());
 const after = saved('run.after.json', smallTrace(1000).text());
@@ -100,6 +100,16 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('output', /launch \d+ of 32/);
     await page.locator('.finding').nth(1).getByRole('button', { name: /^Mark/ }).click();
     await arrivesAt('Timeline');
+  });
+
+  test("a cold pass's saving is a share of the GPU's time, and it has no utilisation", async () => {
+    const trace = new TraceBuilder().kernel('fill', 1);
+    const square = fp32(4096, 4096);
+    for (const _ of [0, 1]) trace.span('overhead', 'Runtime Triggered Module Loading', () => trace.pause(90_000));
+    await open();
+    await drop(saved('cold.json', trace.run('aten::mm', [square, square], 'sgemm', 2700).text()));
+    await shows('.headline', /A cold step[\s\S]*2\.7 ms of work for the GPU[\s\S]*The first change saves\s+[89]\d%/);
+    expect(await page.locator('.headline').innerText()).not.toContain('Model FLOPs');
   });
 
   test('a prediction is saved, and a cancelled one takes its fields back', async () => {

@@ -16,6 +16,8 @@ export type Doubt =
   | 'advice'
   /** It holds only the capture of graphs, and no run of them. */
   | 'run'
+  /** A job's waits for ranks that are not there count as its own work. */
+  | 'waits'
   /** The two sides of a comparison do not hold the same part of their jobs. */
   | 'comparison';
 
@@ -76,6 +78,7 @@ const DOUBTS = {
   'summary-only': [],
 
   // Ranks
+  'partners-missing': ['waits'],
   'calls-unmatched': [],
   'host-ranks': [],
   'no-ranks': [],

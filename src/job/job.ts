@@ -99,7 +99,8 @@ export class JobBuilder {
           unique(ranks.map(({ steps }) => steps.unprofiledUs === null)).length > 1 &&
           'Only some reports were made with --step-time, so all savings are for the profiled step.',
         'steps-differ': !matchedByName && 'The ranks have no step in common, so steps are matched by their order.',
-        'calls-unmatched': inLockstep && unmatchedMessage(ranks, matched),
+        'calls-unmatched': inLockstep && !matched && unmatchedMessage(ranks, null),
+        'partners-missing': inLockstep && matched !== null && unmatchedMessage(ranks, matched),
         'different-gpus': cards.length > 1 && `The ranks' cards differ: ${listed(cards.slice(0, CARDS_NAMED))}.`,
       }),
       ...fromRanks,

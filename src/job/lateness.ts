@@ -7,6 +7,8 @@ import type { RankSummary } from './rank-summary.ts';
 
 /** Below this share of a step, ranks differ by no more than cards of one kind do. */
 export const LATE_SHARE = 0.03;
+/** Of more steps than these, the first is not judged. */
+export const MOST_STEPS_ALL_JUDGED = 2;
 /** Ranks that wait for each other take steps of one length, to within this. */
 const LOCKSTEP_SHARE = 0.1;
 
@@ -45,8 +47,7 @@ function matchedSteps(ranks: readonly RankSummary[]): Pick<Lateness, 'steps' | '
 export function latenessOf(ranks: readonly RankSummary[], areOneJob: boolean): Lateness {
   const matched = matchedSteps(ranks);
   // Profilers start at different moments, which can make any rank late in the first step.
-  // Of three or more steps the first is not judged, since profilers start at different moments.
-  const judged = matched.steps.map((steps) => steps.slice(steps.length > 2 ? 1 : 0));
+  const judged = matched.steps.map((steps) => steps.slice(steps.length > MOST_STEPS_ALL_JUDGED ? 1 : 0));
   const allByStep = matched.steps[0]!.map((_, step) => matched.steps.map((steps) => ownUsOf(steps[step]!)));
   const byStep = allByStep.slice(-judged[0]!.length);
   /** Over all steps, as savings are, with the first counting for no more than the others do. */

@@ -47,6 +47,10 @@ export function signatureOf(name: string): string {
 export const functionNameOf = (name: string): string =>
   /^[^<(]*/.exec(withoutNoise(name))![0].split('::').at(-1)!.trim();
 
+/** A printed table cuts long names off, and the stump of a word says nothing. */
+const plainWords = (name: string): string[] =>
+  signatureOf(name).match(/\b[A-Za-z_]\w*\b(?!::[A-Za-z(]|:*\.{3}$)/g) ?? [];
+
 export function shortNameOf(name: string): string {
   const isMangled = name.startsWith('_Z');
   const outer = isMangled ? mangledFunctionName(name) : functionNameOf(name);
@@ -54,7 +58,7 @@ export function shortNameOf(name: string): string {
   // ThunderKittens runs every kernel through one template.
   if (outer === 'kernel' && !isMangled && !name.includes('kittens::'))
     return /(\w+)::kernel\b/.exec(name)?.[1] ?? outer;
-  const words = isMangled ? mangledWords(name) : (signatureOf(name).match(/\b[A-Za-z_]\w*\b(?!::[A-Za-z(])/g) ?? []);
+  const words = isMangled ? mangledWords(name) : plainWords(name);
   const inner = words.find((word) => !WRAPPERS.test(word) && !NOT_A_NAME.test(word));
   if (!inner) return outer || name;
   const family = /elementwise|reduce|multi_tensor/.exec(outer)?.[0];

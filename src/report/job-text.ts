@@ -1,8 +1,9 @@
 // The ranks of a job, and collectives.
 import { byteSize, counted, digits, duration, listed, percent, ranksText } from '../core/format.ts';
 import { largest, smallest, sumBy } from '../core/numbers.ts';
+import { castDoubtOn } from '../core/warnings.ts';
 import { STRAGGLER_FIX } from '../job/job-advice.ts';
-import { LATE_SHARE } from '../job/lateness.ts';
+import { LATE_SHARE, MOST_STEPS_ALL_JUDGED } from '../job/lateness.ts';
 import type { Collective, Job, Report } from '../result/report.ts';
 import { type Column, figureColumn } from './terminal.ts';
 
@@ -42,6 +43,11 @@ export function ranksToShow({ ranks }: Job, showAll: boolean): Rank[] {
   return [...sorted.slice(0, RANKS_SHOWN - 3), sorted[Math.max(RANKS_SHOWN - 3, sorted.length >> 1)]!, sorted.at(-1)!];
 }
 
+export const ranksLegend = ({ steps }: Report): string[] =>
+  steps.count > MOST_STEPS_ALL_JUDGED
+    ? ['The table leaves out the first step, since profilers start at different moments.']
+    : [];
+
 function partsSentence(
   parts: NonNullable<Job['parts']>,
   { unprofiledUs, likelyUnprofiledUs }: Report['steps'],
@@ -65,12 +71,12 @@ function pathSentence({ ranks, transferUs, crossingsPerStep }: NonNullable<Job['
   const others = othersUs >= LATE_SHARE * stepUs ? [counted(ranks.length - named.length, 'other')] : [];
   const crossings =
     crossingsPerStep >= 1.5 ? `, and changes ranks ${counted(Math.round(crossingsPerStep), 'time')} a step` : '';
-  return `The job's critical path runs through ${listed([...shares, ...others])}${crossings}.`;
+  return `Its critical path runs through ${listed([...shares, ...others])}${crossings}.`;
 }
 
 export function jobSentences(
   { straggler, waitUs, longestWait, ranks, parts, path }: Job,
-  { steps, findings }: Report,
+  { steps, findings, warnings }: Report,
 ): string[] {
   const { meanUs, mean } = steps;
   if (waitUs === null || !longestWait) return [];
@@ -91,7 +97,8 @@ export function jobSentences(
       `Most ranks need up to ${duration(largest(early.map(({ lateUs }) => -lateUs)))} a step more than ${ranksText(early.map(({ rank }) => rank))}.`,
   ].filter((sentence) => typeof sentence === 'string');
   const verdict = verdicts.join(' ') || 'No rank is late.';
-  if (parts) return [verdict, partsSentence(parts, steps), ...(path?.ranks.length ? [pathSentence(path)] : [])];
+  if (parts && !castDoubtOn(warnings, 'waits'))
+    return [verdict, partsSentence(parts, steps), ...(path?.ranks.length ? [pathSentence(path)] : [])];
   const exposed = `Communication is exposed for ${duration(mean!.communicationUs)} a step (${percent(mean!.communicationUs / meanUs!)}) on the average rank, and for ${duration(leastUs)} on the one that waits least.`;
   return mean!.communicationUs > 0 ? [verdict, exposed] : [verdict];
 }

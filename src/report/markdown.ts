@@ -11,6 +11,7 @@ import {
   collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
+  ranksLegend,
   ranksToShow,
   transferLegend,
 } from './job-text.ts';
@@ -112,7 +113,12 @@ export function reportMarkdown(report: Report, label: string): string {
       : []),
     ...(lines.length > 0 ? ['### Costliest lines', markdownTable(lines, LINE_COLUMNS)] : []),
     ...(job
-      ? ['### Ranks', markdownTable(ranksToShow(job, false), RANK_COLUMNS), ...jobSentences(job, report).map(escaped)]
+      ? [
+          '### Ranks',
+          markdownTable(ranksToShow(job, false), RANK_COLUMNS),
+          ...ranksLegend(report),
+          ...jobSentences(job, report).map(escaped),
+        ]
       : []),
     ...servingBlocks(report),
     ...(parts.length > 0

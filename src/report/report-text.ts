@@ -10,6 +10,7 @@ import {
   collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
+  ranksLegend,
   ranksToShow,
   transferLegend,
 } from './job-text.ts';
@@ -124,7 +125,9 @@ function stepLines(report: Report, screen: Terminal): string[] {
 
 function rankLines(job: Job, report: Report, showAll: boolean, screen: Terminal): string[] {
   const shown = ranksToShow(job, showAll);
-  const verdict = jobSentences(job, report).flatMap((sentence) => wrapped(sentence, screen, '  '));
+  const verdict = [...ranksLegend(report), ...jobSentences(job, report)].flatMap((sentence) =>
+    wrapped(sentence, screen, '  '),
+  );
   return section(
     `Ranks (${shown.length} of ${job.ranks.length})`,
     [...table(shown, RANK_COLUMNS, screen), ...verdict],

@@ -2,7 +2,7 @@
 import { maxBy } from '../core/collections.ts';
 import { listed, percent } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
-import { doubting, type Warning } from '../core/warnings.ts';
+import { castDoubtOn, doubting, type Warning } from '../core/warnings.ts';
 import type { Job, Report } from '../result/report.ts';
 import { clipped } from './terminal.ts';
 
@@ -35,19 +35,19 @@ function communicationLimits(
   if (!parts) return [[communicationUs, 'Communication', `Only collectives run for ${share(communicationUs)}.`]];
   return [
     [parts.transferUs, 'Communication', `Transfers between the ranks cost ${share(parts.transferUs)}.`],
-    [parts.waitingUs, 'Waiting', `The ranks wait for a slower one for ${share(parts.waitingUs)}.`],
+    [parts.waitingUs, 'Waiting', `The average rank waits for a slower one for ${share(parts.waitingUs)}.`],
     [parts.bubbleUs, "The pipeline's bubble", `Filling and draining take ${share(parts.bubbleUs)}.`],
   ];
 }
 
 /** Null where there is no timeline to tell it from. */
-export function stepLimit({ steps, hasTimeline, job }: Report): StepLimit | null {
+export function stepLimit({ steps, hasTimeline, job, warnings }: Report): StepLimit | null {
   const { mean, unprofiledUs, likelyUnprofiledUs, stalledUs, idleUsByHostActivity } = steps;
   if (!hasTimeline || !mean?.durationUs) return null;
   if (steps.startUp?.isAll)
     return { name: 'Not known', sentence: `The profile has no steady step. Its kernels: ${kernelMix(steps)}.` };
   // The profiler lengthens the idle time and little else, so the step is judged without it.
-  const parts = job?.parts;
+  const parts = castDoubtOn(warnings, 'waits') ? null : job?.parts;
   // In a job, the time in collectives is mostly waiting, which the profiler lengthens too.
   const busyUs = mean.computeUs + mean.copyUs + (parts ? parts.stepUs - parts.ownUs : mean.communicationUs);
   const stepUs = Math.max(busyUs, unprofiledUs ?? likelyUnprofiledUs ?? mean.durationUs);

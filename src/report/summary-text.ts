@@ -85,7 +85,8 @@ function changesLines(report: Report, portions: Portions, screen: Terminal): str
     findings.length > shown.length && `${counted(findings.length - shown.length, 'more change')} in --details.`;
   return [
     ...shown.flatMap((finding, index) => changeLines(finding, index, report, portions, screen)),
-    ...wrapped([more, combinedText(report), ...heldBack].filter(Boolean).join(' '), screen).filter(Boolean),
+    ...wrapped([more, combinedText(report)].filter(Boolean).join(' '), screen).filter(Boolean),
+    ...heldBack.flatMap((sentence) => wrapped(sentence, screen)),
   ];
 }
 

@@ -20,3 +20,7 @@ export const shownStepUs = (savings: Savings, steps: Report['steps']): number | 
 
 /** What findings are ranked by. Those with no price come last. */
 export const rankingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? -Number.MAX_VALUE;
+
+/** What a saving is shown as a share of. A cold step's length says nothing, so there it is the GPU's own time. */
+export const savingBasisUs = (savings: Savings, steps: Report['steps']): number =>
+  steps.startUp?.isAll ? steps.mean!.durationUs - steps.mean!.idleUs : shownStepUs(savings, steps)!;

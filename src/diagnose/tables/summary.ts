@@ -55,7 +55,11 @@ export function summarizeSteps(
     launchesPerStep: count > 0 ? sumBy(groups, (group) => group.launchesInSteps) / count : null,
     graphLaunchesPerStep: count > 0 ? graphLaunchCount(trace, timeline) / count : null,
     kernelUsByKind: rankedKeys(usByKind).map((kind) => ({ kind, perStepUs: usByKind.get(kind)! })),
-    ...matrixRates(groups, gpu, { each, lacksKernels: timeline.lost.inEveryStep }),
+    ...matrixRates(groups, gpu, {
+      each,
+      lacksKernels: timeline.lost.inEveryStep,
+      isStartUp: timeline.startUp?.isAll ?? false,
+    }),
     peakAllocatedBytes: peak?.allocatedBytes ?? null,
     peakReservedBytes: peak?.reservedBytes ?? null,
   };

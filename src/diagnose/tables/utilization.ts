@@ -40,11 +40,12 @@ function whatIsUncounted(groups: readonly KernelGroup[], countedUs: number): str
 export function matrixRates(
   allGroups: readonly KernelGroup[],
   gpu: Gpu | null,
-  { each, lacksKernels }: { each: readonly StepTimes[]; lacksKernels: boolean },
+  { each, lacksKernels, isStartUp }: { each: readonly StepTimes[]; lacksKernels: boolean; isStartUp: boolean },
 ): Rates {
   const groups = allGroups.filter(({ usInSteps, isCommunication }) => usInSteps > 0 && !isCommunication);
   const counted = groups.filter(({ op }) => op?.cost?.flops);
   if (counted.length === 0) return withheld(null);
+  if (isStartUp) return withheld('the profile is all start-up');
   const reason = lacksKernels ? 'kernels are missing' : whatIsUncounted(groups, timeOf(counted));
   if (reason) return withheld(reason);
 

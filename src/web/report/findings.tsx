@@ -10,7 +10,7 @@ import {
   savingText,
 } from '../../report/findings-text.ts';
 import type { Finding, Report, Savings } from '../../result/report.ts';
-import { shownStepSaving, shownStepUs } from '../../result/savings.ts';
+import { savingBasisUs, shownStepSaving } from '../../result/savings.ts';
 import { Section, widthOf } from '../parts/blocks.tsx';
 import { clearSelection, selectFinding, selection } from '../state/selection.ts';
 import { goToSection } from './attention.ts';
@@ -21,7 +21,7 @@ const CONFIRMATION_MS = 1500;
 /** The whole track is a step; the bracket is the saving's range. */
 function SavingBar({ savings, steps }: { savings: Savings; steps: Report['steps'] }): VNode {
   const range = shownStepSaving(savings) ?? savings.gpuSavingUs;
-  const stepUs = shownStepUs(savings, steps)!;
+  const stepUs = savingBasisUs(savings, steps);
   return (
     <span class="track saving" aria-hidden="true">
       {range && <i class="good" style={{ width: widthOf(range.expected / stepUs) }} />}
@@ -93,8 +93,10 @@ function FindingItem({ finding, index, report }: { finding: Finding; index: numb
   );
 }
 
-const barsNote = ({ hasTimeline }: Report): VNode => (
-  <small>A bar is {hasTimeline ? 'a step' : "the kernels' time"}; the bracket is the saving's range.</small>
+const barsNote = ({ hasTimeline, steps }: Report): VNode => (
+  <small>
+    A bar is {hasTimeline && !steps.startUp?.isAll ? 'a step' : "the kernels' time"}; the bracket is the saving's range.
+  </small>
 );
 
 export function FirstChange({ report }: { report: Report }): VNode {

@@ -5,12 +5,18 @@ import { rangeText, savedShareText } from '../../report/findings-text.ts';
 import { loopSentences } from '../../report/loop-text.ts';
 import { doubtsOn, stepLimit } from '../../report/step-limit.ts';
 import type { Finding, Report, Savings } from '../../result/report.ts';
-import { shownStepSaving, shownStepUs } from '../../result/savings.ts';
+import { savingBasisUs, shownStepSaving } from '../../result/savings.ts';
 import { type Figure, Figures } from '../parts/blocks.tsx';
 
 function stepFigure({ steps, hasTimeline, kernels }: Report): Figure {
   const { meanUs, count, unprofiledUs, likelyUnprofiledUs } = steps;
   if (!hasTimeline) return ['In kernels', duration(meanUs!), counted(kernels.length, 'kernel')];
+  if (steps.startUp?.isAll)
+    return [
+      'A cold step',
+      duration(meanUs!),
+      `with ${duration(steps.mean!.durationUs - steps.mean!.idleUs)} of work for the GPU`,
+    ];
   const unprofiled = unprofiledUs ?? likelyUnprofiledUs;
   if (unprofiled === null) return ['A step', duration(meanUs!), count > 1 ? `the mean of ${count}` : null];
   const value = `${unprofiledUs === null ? '≈ ' : ''}${duration(unprofiled)}`;
@@ -20,7 +26,7 @@ function stepFigure({ steps, hasTimeline, kernels }: Report): Figure {
 function savingFigure(label: string, savings: Savings & Partial<Finding>, { steps }: Report): Figure[] {
   const saving = shownStepSaving(savings) ?? savings.gpuSavingUs;
   if (!saving) return [];
-  const share = savedShareText(Math.max(0, saving.expected) / shownStepUs(savings, steps)!);
+  const share = savedShareText(Math.max(0, saving.expected) / savingBasisUs(savings, steps));
   if (savings.perSample) return [[label, share, 'of the time for each token or sample']];
   return [[label, share, rangeText(saving, shownStepSaving(savings) ? '' : ' of GPU time')]];
 }
@@ -37,9 +43,9 @@ function figuresOf(report: Report): Figure[] {
     ...(combined && !findings[0]?.perSample ? savingFigure('All changes save', combined, report) : []),
     findings.length === 0 &&
       floors.shareOfTime !== null && [
-        "Of the card's limit",
+        'The kernels run at',
         percent(floors.shareOfTime),
-        'the kernels, for their work',
+        "of the speed that the card's peaks allow",
       ],
     utilization !== null && [
       'Model FLOPs',

@@ -5,6 +5,7 @@ import {
   collectivesToShow,
   jobSentences,
   RANK_COLUMNS,
+  ranksLegend,
   ranksToShow,
   transferLegend,
 } from '../../report/job-text.ts';
@@ -41,6 +42,11 @@ export function Ranks({ job, report }: { job: Job; report: Report }): VNode {
           </button>
         )}
       />
+      {ranksLegend(report).map((text) => (
+        <p key={text} class="note">
+          {text}
+        </p>
+      ))}
     </Section>
   );
 }

@@ -68,3 +68,8 @@ test('ops stand in where no kernel is listed, and missing rows are told', async 
 
 test('a table without a GPU is refused', () =>
   expect(readText(tableOf(ROWS, (cells) => padded(cells.slice(0, 6))))).rejects.toThrow(/no time on a GPU/));
+
+test('a name that the table cuts off is not known by the stump of a word', async () => {
+  const cut = row('void at::native::reduce_kernel<512, 1, at::native::R...', '0.000us', '5.000ms', 1);
+  expect((await reportOf(tableOf([cut]))).kernels[0].shortName).toBe('reduce_kernel');
+});
