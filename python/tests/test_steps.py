@@ -11,11 +11,13 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from warpsight_probe.block import Block
 from warpsight_probe.functions import FunctionFinder, keeps_a_copy
-from warpsight_probe.internals import too_old
+from warpsight_probe.internals import OLDEST_RELEASES, too_old
 from warpsight_probe.measure import is_steady, steps_to_whole_periods
 from warpsight_probe.one_offs import OneOffs
 from warpsight_probe.patches import Patches
 from warpsight_probe.steps import StepFinder
+
+from changes import internals
 
 X = torch.ones(2, 4)
 
@@ -158,12 +160,12 @@ def test_an_old_release_is_refused_by_name(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.3.1+cu121")
     assert too_old("torch") == "the script runs on torch 2.3.1+cu121, and warpsight needs 2.4 or later"
     with pytest.raises(RuntimeError, match="needs torch 2.4 or later, and this is 2.3.1"):
-        changes.internals.require_supported_releases()
+        internals.require_supported_releases()
 
 
 def test_the_probe_and_the_changes_support_the_same_releases():
     """Each has its own table, since speedups.py runs without the probe."""
-    assert changes.internals.OLDEST_RELEASES == warpsight_probe.internals.OLDEST_RELEASES
+    assert internals.OLDEST_RELEASES == OLDEST_RELEASES
 
 
 @pytest.mark.parametrize(("steps", "marks", "is_timed"), [(0, 0, False), (3, 2, False), (140, 3, True)])
