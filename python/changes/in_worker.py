@@ -15,8 +15,9 @@ import torch
 from torch.utils.data import Dataset, Subset
 
 from . import internals
+from .loader_state import LoaderState, generators_behind
 from .pin_memory import pinned
-from .state import State, Trace
+from .state import State, Trace, host_tensor_reader
 
 # A worker has the time to look into the elements of a longer list than the script's own process has.
 LONGEST_FOLLOWED_IN_WORKERS = 100_000
@@ -61,12 +62,19 @@ def rows_read(dataset: Any, indexes: Any, arrays: Sequence[Any]) -> int | None:
     """A checksum of a batch's rows, in arrays that are too large to compare whole. None where a sample is not a row."""
     if not arrays:
         return 0
-    rows = indexes if isinstance(indexes, list) else [indexes]
-    while isinstance(dataset, Subset):
-        rows, dataset = [dataset.indices[row] for row in rows], dataset.dataset
-    if not hasattr(dataset, "__len__") or any(array.shape[:1] != (len(dataset),) for array in arrays):
+    rows = indexes if isinstance(indexes, (list, tuple)) or getattr(indexes, "ndim", False) else [indexes]
+    try:
+        while isinstance(dataset, Subset):
+            rows, dataset = [dataset.indices[row] for row in rows], dataset.dataset
+        if any(array.shape[:1] != (len(dataset),) for array in arrays):
+            return None
+        return hash(tuple(checksum_of(array[int(row)]) for array in arrays for row in rows))
+    except (TypeError, ValueError, IndexError):
         return None
-    return hash(tuple(zlib.crc32(array[int(row)].tobytes()) for array in arrays for row in rows))
+
+
+def checksum_of(row: Any) -> int:
+    return hash(host_tensor_reader(row)()) if isinstance(row, torch.Tensor) else zlib.crc32(row.tobytes())
 
 
 class Parcel:
@@ -97,10 +105,13 @@ class InWorker(Dataset[Parcel]):
         seed, indexes = order
         if self.state is None:
             internals.forget_being_a_worker()
-            self.state = State(self.trace, self.roots, longest_followed=LONGEST_FOLLOWED_IN_WORKERS)
-            self.arrays = State(self.trace, self.roots).large_arrays
+            usual = LoaderState(self.trace, self.roots)
+            roots = [*self.roots, *generators_behind(usual.met.values())]
+            self.state = LoaderState(self.trace, roots, longest_followed=LONGEST_FOLLOWED_IN_WORKERS)
+            self.arrays = usual.large_arrays
             for array in self.state.large_arrays:
-                array.flags.writeable = False
+                if not isinstance(array, torch.Tensor):
+                    array.flags.writeable = False
         try:
             with seeded(seed):
                 # The queue would drop a batch that cannot be pickled, and the script would wait for ever.

@@ -21,14 +21,15 @@ from torch.utils.data import DataLoader, IterableDataset
 from . import internals
 from .change import Change, first_line, installed
 from .in_worker import InWorker, is_same, rows_read, seeded
+from .loader_order import Forecast, values_of
+from .loader_state import LoaderState, add_what_may_run
 from .pin_memory import PinMemory
 from .state import State, Trace
 
 # A faster batch is loaded sooner than it is handed over.
 SHORTEST_LOADING_S = 0.001
 FEWEST_BATCHES = 8
-# Workers take indexes ahead of time, which a sampler that follows the training could notice.
-SAMPLER_PACKAGES = ("torch", "builtins", "accelerate", "transformers", "lightning", "pytorch_lightning")
+WATCHED_BATCHES = 2
 
 
 class LoaderWorkers(Change):
@@ -57,33 +58,41 @@ class LoaderWorkers(Change):
 
     def batches(self, loader: DataLoader[Any], own: internals.LoaderIterator) -> Iterator[Any]:
         """The first two, and then as many as workers can load."""
-        trace, roots = Trace(), [loader.dataset, loader.collate_fn]
+        trace, forecast = Trace(), Forecast(loader)
+        roots: list[object] = [loader.dataset, loader.collate_fn]
         state, loading_s, fault = None, 0.0, None
-        for count, indexes in enumerate(itertools.islice(own.indexes, 2)):
+        for count, indexes in enumerate(itertools.islice(own.indexes, WATCHED_BATCHES)):
             if count == 0:
                 with trace.recording():
                     batch = own.load(indexes)
             else:
-                state, started_s = State(trace, roots), time.perf_counter()
+                add_what_may_run(trace, roots)
+                state, started_s = LoaderState(trace, roots), time.perf_counter()
                 batch = own.load(indexes)
                 loading_s, fault = time.perf_counter() - started_s, fault_of(loader, state, indexes, batch)
             yield batch
         if state and loading_s >= SHORTEST_LOADING_S and (fault or is_long(loader)):
-            fault = fault or (yield from self.from_workers(loader, own, InWorker(own.fetch, trace, roots)))
+            if not (fault or forecast.is_possible):
+                fault = "the loader has a sampler of its own, which may follow the training"
+            fault = fault or (yield from self.from_workers(loader, own, InWorker(own.fetch, trace, roots), forecast))
             if fault:
                 self.step_aside(fault)
                 self.unfit.add(loader)
 
-    def from_workers(self, loader: DataLoader[Any], own: internals.LoaderIterator, worker: InWorker) -> Any:
+    def from_workers(
+        self, loader: DataLoader[Any], own: internals.LoaderIterator, worker: InWorker, forecast: Forecast
+    ) -> Any:
         """Yields batches, and returns the reason if it had to stop. No index is lost or used twice."""
         ordered: deque[tuple[int, Any]] = deque()
+        ahead, own.indexes = forecast.split(own.indexes, WATCHED_BATCHES)
+        due: list[Any] = []
 
         def orders() -> Iterator[tuple[int, Any]]:
-            for seed, indexes in enumerate(own.indexes, own.seed % 2**62):
-                ordered.append((seed, indexes))
+            for seed, indexes in enumerate(ahead, own.seed % 2**62):
+                ordered.append((seed, values_of(indexes)))
                 yield seed, indexes
 
-        state, fault = State(worker.trace, worker.roots), None
+        state, fault = LoaderState(worker.trace, worker.roots), None
         must_pin = loader.pin_memory or any(isinstance(each, PinMemory) and each.take_turn() for each in installed)
         pool = DataLoader(
             worker,
@@ -97,22 +106,26 @@ class LoaderWorkers(Change):
         )
         try:
             for count, parcel in enumerate(pool):
+                (seed, expected), due = ordered.popleft(), list(itertools.islice(own.indexes, 1))
+                if values_of(due) != [expected]:
+                    fault = "the script changes the order of the samples within an epoch"
+                    break
                 difference = state.difference()
-                if parcel.rows != rows_read(loader.dataset, ordered[0][1], state.large_arrays):
+                if parcel.rows != rows_read(loader.dataset, due[0], state.large_arrays):
                     difference = "an array"
                 fault = parcel.opened().fault or (difference and f"the script changes {difference} within an epoch")
                 if count == 0 and not fault:
-                    with seeded(ordered[0][0]):
-                        is_equal = is_same(own.fetch(ordered[0][1]), parcel.batch)
+                    with seeded(seed):
+                        is_equal = is_same(own.fetch(due[0]), parcel.batch)
                     fault = None if is_equal else "a worker loads other values than the script's own process"
                 if fault:
                     break
-                ordered.popleft()
+                due.clear()
                 self.uses += 1
                 yield parcel.batch
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, IndexError) as error:
             fault = f"a worker failed with {first_line(error)}"
-        own.indexes = itertools.chain([indexes for _, indexes in ordered], own.indexes)
+        own.indexes = itertools.chain(due, own.indexes)
         return fault
 
 
@@ -121,13 +134,6 @@ def is_long(loader: DataLoader[Any]) -> bool:
         return len(loader) >= FEWEST_BATCHES
     except TypeError:
         return True
-
-
-def samplers_of(owner: object) -> Iterator[object]:
-    for name in ("sampler", "batch_sampler"):
-        if (sampler := getattr(owner, name, None)) is not None:
-            yield sampler
-            yield from samplers_of(sampler)
 
 
 def fault_of(loader: DataLoader[Any], state: State, indexes: Any, batch: Any) -> str | None:
@@ -139,6 +145,4 @@ def fault_of(loader: DataLoader[Any], state: State, indexes: Any, batch: Any) ->
         return "the data set reads a large array that the script could write to unnoticed"
     if any(x.is_cuda for x in (*state.tensors, *internals.tensors_in(batch))):
         return "the data set lives on the GPU"
-    if any(type(each).__module__.split(".")[0] not in SAMPLER_PACKAGES for each in samplers_of(loader)):
-        return "the loader has a sampler of its own, which may follow the training"
     return None

@@ -11,6 +11,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
+import ctypes
 import functools
 import operator
 import random
@@ -18,6 +19,7 @@ import sys
 import sysconfig
 import types
 import weakref
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -125,8 +127,14 @@ def global_generators() -> list[object]:
 
 
 def host_tensor_reader(tensor: torch.Tensor) -> Callable[[], object]:
-    # A small one may be written through NumPy or `.data`, which its version does not count.
-    return tensor.tolist if tensor.numel() <= 64 else functools.partial(internals.version_of, tensor)
+    """Reads the values, since a tensor's version does not count a write through NumPy or `.data`."""
+
+    def read() -> object:
+        whole = tensor.contiguous()
+        memory = (ctypes.c_char * whole.nbytes).from_address(whole.data_ptr())
+        return whole.shape, memory.raw if whole.nbytes <= LARGEST_COPIED_BYTES else zlib.crc32(memory)
+
+    return read if tensor.is_cpu else functools.partial(internals.version_of, tensor)
 
 
 class State:

@@ -1,12 +1,14 @@
 import contextlib
 import functools
 import itertools
+import random
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset, Sampler
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, Sampler, SubsetRandomSampler
 
 from changes.loader_workers import LoaderWorkers
 
@@ -117,3 +119,95 @@ def test_a_stream_and_a_sampler_of_the_scripts_own_get_no_workers(install):
     for loader in (DataLoader(Stream()), DataLoader(Samples("plain"), sampler=Own())):
         assert [batch.item() for batch in loader] == list(range(SAMPLES))
     assert change.uses == 0
+
+
+SHARED_GENERATOR = random.Random()
+
+
+def draws(count):
+    return [SHARED_GENERATOR.random() for _ in range(count)]
+
+
+class Jitter:
+    def __init__(self):
+        self.value = draws(1)[0]
+
+
+class RarelyAugmented(Samples):
+    """What `case` names runs only from the sixth sample on."""
+
+    def __init__(self, case):
+        super().__init__(case)
+        SHARED_GENERATOR.seed(0)
+        self.table, self.library = {"shift": 0}, Mock(side_effect=np.random.default_rng(0).normal)
+
+    def __getitem__(self, index):
+        time.sleep(0.002)
+        return self.rare() if index > 4 else 0.0
+
+    def rare(self):
+        if self.case == "method":
+            return self.noise()
+        if self.case == "function":
+            return draws(1)[0]
+        if self.case == "constructor":
+            return Jitter().value
+        return self.library() if self.case == "library" else self.table["shift"]
+
+    def noise(self):
+        return self.generator.normal()
+
+
+@pytest.mark.parametrize("case", ["method", "function", "constructor", "library", "setting"])
+def test_state_counts_also_where_only_a_rare_method_uses_it(install, case):
+    def run():
+        data, seen = RarelyAugmented(case), []
+        for count, batch in enumerate(itertools.chain(DataLoader(data), DataLoader(data))):
+            seen.append(batch.item())
+            data.table["shift"] += case == "setting" and count == 6
+        return seen
+
+    expected, change = run(), install(LoaderWorkers(2), model=None)
+    assert run() == expected and change.uses >= 3
+
+
+@pytest.mark.parametrize("way", ["numpy", "data", "none"])
+@pytest.mark.parametrize("shape", [(SAMPLES, 100), (SAMPLES, 2 * 10**5), (SAMPLES + 1, 2 * 10**5)])
+def test_a_write_that_a_tensors_version_does_not_count_is_seen(install, way, shape):
+    data, seen = Samples("plain"), []
+    data.labels, change = torch.zeros(shape), install(LoaderWorkers(2), model=None)
+    for count, batch in enumerate(DataLoader(data)):
+        seen.append(batch.item())
+        if count == 5 and way != "none":
+            (data.labels.numpy() if way == "numpy" else data.labels.data)[:] = 100
+    assert seen == [index + 100 * (index > 5 and way != "none") for index in range(SAMPLES)]
+    assert change.uses == (0 if shape[0] > SAMPLES else SAMPLES - 2 if way == "none" else 4)
+
+
+@pytest.mark.parametrize("case", ["generator", "wrapped", "list", "batches", "longer", "subset", "shared-generator"])
+def test_a_sampler_that_follows_the_training_is_not_read_ahead(install, case):
+    def run():
+        torch.manual_seed(0)
+        order, generator, seen = list(range(SAMPLES)), torch.Generator().manual_seed(0), []
+        batches, data = [[index] for index in order], Samples("plain")
+        options = {
+            "generator": {"batch_sampler": ([order[index]] for index in range(SAMPLES))},
+            "wrapped": {"batch_sampler": BatchSampler(map(order.__getitem__, range(SAMPLES)), 1, False)},
+            "list": {"sampler": order},
+            "batches": {"batch_sampler": batches},
+            "longer": {"sampler": order},
+            "subset": {"sampler": SubsetRandomSampler(order)},
+            "shared-generator": {"sampler": RandomSampler(data, True, 40, generator)},
+        }
+        for count, batch in enumerate(DataLoader(data, **options[case])):
+            seen += [batch.item(), torch.rand(1, generator=generator).item()]
+            if case == "longer":
+                order += [3] * (count == SAMPLES - 1)
+            elif count == 5:
+                order.reverse()
+                batches[7][0] = 0
+        return seen
+
+    expected, change = run(), install(LoaderWorkers(2), model=None)
+    assert run() == expected
+    assert (change.uses == 0) == (case in ("generator", "wrapped"))
