@@ -36,6 +36,8 @@ const GUARDS = {
 };
 const BOTH = ['an overlay', 'Landlock'];
 const canGuard = hasTorch() && available('user namespaces', spawnSync('unshare', ['-rm', 'true']).status === 0);
+const DEBIANS_PYTHON = '/usr/bin/python3';
+const hasMpi = available('mpi4py', spawnSync(DEBIANS_PYTHON, ['-c', 'import mpi4py']).status === 0);
 
 const FILES = [
   ...'config.yaml best.pt train.log mode.txt times.txt cut.txt emptied.txt linked.txt named.txt'.split(' '),
@@ -171,6 +173,16 @@ shim.lock_builds_without_a_file(batons)
 folder = os.path.expanduser("~/.cache/torch_extensions")
 print("acquired", batons.FileBaton(f"{folder}/lock").try_acquire(), os.listdir(folder))`;
     expect((await project().record('an overlay', [], ...python(script))).stderr).toContain('acquired True []');
+  });
+
+  it('takes Landlock where only network namespaces are forbidden, as Apptainer advises', async () => {
+    const around = ['unshare', '-r', 'sh', '-c', 'echo 0 >/proc/sys/user/max_net_namespaces; exec "$@"', 'sh'];
+    expect((await project().record(around, [], 'true')).stderr).toContain('in a shadow');
+  });
+
+  it.skipIf(!hasMpi)('lets Open MPI start, as Lightning does wherever mpi4py is installed', async () => {
+    const script = 'from mpi4py import MPI; print("ranks:", MPI.COMM_WORLD.size); raise SystemExit(1)';
+    expect((await project().record('an overlay', [], DEBIANS_PYTHON, '-c', script)).stderr).toContain('ranks: 1');
   });
 
   it('says that the disk is full', async () => {

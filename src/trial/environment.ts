@@ -36,10 +36,19 @@ const ownStore = () =>
     MASTER_PORT: String(Number(process.env.MASTER_PORT) + 1),
   };
 
+/** Open MPI refuses to start with only loopback unless it is named, and Lightning starts it wherever mpi4py is installed. */
+const OVER_LOOPBACK = {
+  NCCL_SOCKET_IFNAME: 'lo',
+  GLOO_SOCKET_IFNAME: 'lo',
+  TP_SOCKET_IFNAME: 'lo',
+  OMPI_MCA_oob_tcp_if_include: 'lo',
+  OMPI_MCA_btl_tcp_if_include: 'lo',
+};
+
 /** What the probe holds these variables to, whatever a wrapper or the script sets them to. */
 export const heldVariables = ({ caches, network }: Guard): Record<string, string> => ({
   ...caches.places,
-  ...(network === 'isolated' && { NCCL_SOCKET_IFNAME: 'lo', GLOO_SOCKET_IFNAME: 'lo', TP_SOCKET_IFNAME: 'lo' }),
+  ...(network === 'isolated' && OVER_LOOPBACK),
 });
 
 /** Folders outside the project that ordinary scripts write, by their variables. Under Landlock they get a shadow too. */
@@ -77,6 +86,12 @@ export const scriptEnvironment = (guard: Guard, scratch: string, planPath: strin
   ...trackersOff(scratch),
   ...ownStore(),
   ...guard.caches.variables,
+  // For mpirun too, which is no Python. Open MPI takes no list of interfaces to leave out beside one to use.
+  ...(guard.network === 'isolated' && {
+    ...OVER_LOOPBACK,
+    OMPI_MCA_oob_tcp_if_exclude: undefined,
+    OMPI_MCA_btl_tcp_if_exclude: undefined,
+  }),
   ...shadowedFolders(guard),
   WARPSIGHT_PLAN: planPath,
   WARPSIGHT_ROOM: ROOM,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import re
 from typing import Any, NamedTuple
@@ -27,6 +28,16 @@ def call(function: str, *args: Any) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
+
+
+def unshare(*namespaces: str) -> None:
+    try:
+        call("unshare", sum(NAMESPACES[name] for name in namespaces))
+    except OSError as error:
+        # The kernel's word for a limit on namespaces would read as a full disk.
+        if error.errno == errno.ENOSPC:
+            raise OSError(errno.EPERM, "the limit on namespaces is reached, or is 0") from None
+        raise
 
 
 def prctl(option: int, value: int) -> None:

@@ -8,7 +8,6 @@ child, the keeper, enters the guard and starts the command.
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
 import json
 import os
@@ -49,18 +48,18 @@ def become_privileged(spec: Spec) -> None:
         return join_namespaces(spec.join, ["pid"] if linux.can_administer() else ["user", "pid"])
     if not linux.can_administer():
         user, group = os.geteuid(), os.getegid()
-        linux.call("unshare", linux.NAMESPACES["user"])
+        linux.unshare("user")
         write("/proc/self/setgroups", "deny")
         write("/proc/self/uid_map", f"{user} {user} 1")
         write("/proc/self/gid_map", f"{group} {group} 1")
-    linux.call("unshare", linux.NAMESPACES["pid"])
+    linux.unshare("pid")
 
 
 def enter_overlay(spec: Spec) -> Files:
     if spec.join:
         join_namespaces(spec.join, namespaces(spec))
     else:
-        linux.call("unshare", sum(linux.NAMESPACES[name] for name in namespaces(spec)))
+        linux.unshare(*namespaces(spec))
     overlay = Overlay(spec)
     if not spec.join:
         overlay.build()
@@ -166,9 +165,7 @@ def main() -> None:
         (is_alive, lives), (printed, output) = os.pipe(), os.pipe()
         keeper = os.fork()
     except OSError as error:
-        # The kernel's word for a limit on namespaces would read as a full disk.
-        cause = "their limit is reached, or is 0" if error.errno == errno.ENOSPC else error.strerror
-        return tell("failed", stage="guard", cause=f"no namespace could be made ({cause})")
+        return tell("failed", stage="guard", cause=f"no namespace could be made ({error.strerror})")
     if keeper == 0:
         keep(spec, output)
     os.close(lives)
