@@ -20,6 +20,8 @@ interface World {
   readonly unchecked?: string;
   readonly make?: string[];
   readonly keepPrecision?: boolean;
+  /** Alters what the nth run measures. The first trial is 1. */
+  readonly disturbs?: (measured, nth: number) => void;
 }
 
 const FACTS = {
@@ -65,11 +67,15 @@ async function searched(world: World) {
     };
   }
   const runs: string[] = [];
+  const disturbed = (run: Run): Run => {
+    world.disturbs?.(run.measured, runs.length);
+    return run;
+  };
   const bench: Bench = {
     async run(changes) {
       const kinds = changes.map(({ kind }) => kind);
       runs.push(kinds.join(' '));
-      return kinds.includes(world.crashes) ? { failure: 'crashed' } : runOf(kinds);
+      return kinds.includes(world.crashes) ? { failure: 'crashed' } : disturbed(runOf(kinds));
     },
     prepare: async () => null,
     onTrial() {},
@@ -103,6 +109,18 @@ describe('the search', () => {
   it.each(['compile', 'autocast'])('finds that %s crashes, and keeps the rest', async (crashes) => {
     const { kept } = await searched({ leads, crashes });
     expect(kept).toBe(crashes === 'compile' ? 'autocast cuda-graph' : 'compile cuda-graph allow-tf32');
+  });
+
+  it('runs a second pair where a stall hides a large gain', async () => {
+    const disturbs = (measured, nth) => nth === 1 && measured.stepsUs.fill(230e3, 0, 4);
+    const { kept, result } = await searched({ leads: { 'cuda-graph': 60 }, disturbs });
+    expect([kept, result.afterUs]).toEqual(['cuda-graph', 40e3]);
+  });
+
+  it('counts the time to compile, though the trial that paid it was not kept', async () => {
+    const disturbs = (measured, nth) => Object.assign(measured, nth === 1 && { warmingUs: measured.warmingUs + 30e6 });
+    const { result } = await searched({ leads, spoils: 'autocast', disturbs });
+    expect(result.startUs / 1e6).toBeCloseTo(30, 0);
   });
 
   it('finds the change that loses more than the others win', async () => {

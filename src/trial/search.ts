@@ -35,8 +35,8 @@ export interface SearchOptions extends Choices {
 export interface Found {
   readonly kept: readonly Change[];
   readonly best: Run;
-  /** Each run that was the best in its turn. The first to compile found the caches cold. */
-  readonly keptRuns: readonly Run[];
+  /** The runs that were kept in their turn, or had a kept change that compiles. The first found the caches cold. */
+  readonly startingRuns: readonly Run[];
   /** The last kept run that shows its ops. */
   readonly shown: { readonly run: Run; readonly diagnosis: Diagnosis };
   readonly bestDiagnosis: Diagnosis;
@@ -68,6 +68,7 @@ class Search {
   private lastPair: Found['lastPair'] = null;
   private numbers: readonly NumberCheck[] = [];
   private readonly keptRuns: Run[] = [];
+  private readonly runs: { changes: readonly Change[]; run: Run }[] = [];
   private readonly trials: Trial[] = [];
   private readonly agenda: Agenda;
   private stopped = false;
@@ -118,6 +119,7 @@ class Search {
   private async run(...args: Parameters<Bench['run']>): Promise<RunResult> {
     const result = await this.bench.run(...args);
     this.stopped ||= result === 'stopped';
+    if (isRun(result)) this.runs.push({ changes: args[0], run: result });
     return result;
   }
 
@@ -205,7 +207,9 @@ class Search {
     const tried = await this.checked(changes);
     if (!tried || tried.added.length === 0) return;
     const { run, working, added, times, figures } = tried;
-    const proof = this.options.make ? true : wins(times) && (await this.holdsUp(times, working));
+    // A large gain in a noisy pair of runs gets a second pair too.
+    const mayWin = wins(times) || times.gain > SURE_GAIN;
+    const proof = this.options.make ? true : mayWin && (await this.holdsUp(times, working));
     if (proof) {
       const reason = this.options.make ? 'on request, so one pair of runs is all that its times rest on' : null;
       this.note(added, 'kept', { ...figures, reason });
@@ -214,7 +218,7 @@ class Search {
     } else if (this.stopped) this.note(added, 'not-tried', { reason: 'the search was stopped' });
     else if (loses(times)) this.reject(added, 'no-gain', { ...figures, reason: 'slower' });
     else {
-      const reason = wins(times) ? 'a second pair of runs did not show it' : 'within the noise';
+      const reason = mayWin ? 'a second pair of runs did not show it' : 'within the noise';
       this.note(added, 'no-gain', { ...figures, reason });
       // A stand-in for one that did not fit may yet let these show their gain.
       if (working.length === changes.length) for (const change of added) this.agenda.ruleOut(change);
@@ -260,8 +264,10 @@ class Search {
     for (const change of this.options.make ? [] : this.kept)
       if (!this.stopped && this.isInDoubt(change)) await this.question(change);
     const settled = await this.settledRun();
-    const { kept, best, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
-    return { kept, best, settled, keptRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };
+    const { kept, best, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
+    const compiling = this.runs.filter(({ changes }) => changes.some((each) => each.compiles && kept.includes(each)));
+    const startingRuns = [...this.keptRuns, ...compiling.map(({ run }) => run)];
+    return { kept, best, settled, startingRuns, shown, bestDiagnosis, lastPair, numbers, trials, stopped };
   }
 }
 

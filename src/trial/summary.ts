@@ -43,7 +43,7 @@ export function summaryOf(recorded: Measured, found: Found): Omit<Optimization, 
       warmingUs + laterUs - before.warmingUs + before.schedule.warm * (usual.beforeUs - usual.afterUs),
     );
   };
-  const startUs = kept.length > 0 ? Math.max(...found.keptRuns.map(({ measured }) => addedUs(measured))) : 0;
+  const startUs = kept.length > 0 ? Math.max(...found.startingRuns.map(({ measured }) => addedUs(measured))) : 0;
   const { busyUs } = bestDiagnosis;
   return {
     card: recorded.card?.name ?? null,
