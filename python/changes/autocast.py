@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .change import Call, Change
+from .own_hooks import gives_way_to_hooks
 from .restoring import Restorer
 from .sites import Site
 
@@ -22,6 +23,8 @@ class Autocast(Change):
         return tensor.float() if tensor.dtype in (torch.bfloat16, torch.float16) else tensor
 
     def wrap(self, site: Site, call: Call) -> Call:
+        if gives_way_to_hooks(self, site):
+            return call
         restorer = Restorer(site, self.widen)
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -31,7 +34,8 @@ class Autocast(Change):
             if not (self.is_on and is_full) or torch.is_autocast_enabled(device_type):
                 return call(*args, **kwargs)
             self.uses += 1
-            with torch.autocast(device_type, self.dtype):
+            # The cache would hand a cast that was made without gradients to a later use that needs them.
+            with torch.autocast(device_type, self.dtype, cache_enabled=False):
                 return restorer.call(call, args, kwargs)
 
         return run

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from . import internals, results
+from . import internals
 from .change import Call, Change
-from .restoring import Restorer
+from .own_hooks import gives_way_to_hooks
+from .restoring import Restorer, containers_in
 from .sites import Site, is_cache
+
+
+def replace_in(containers: list[Any], replace: Call) -> None:
+    for container in containers:
+        for key in list(container if isinstance(container, dict) else range(len(container))):
+            if (new := replace(container[key])) is not container[key]:
+                container[key] = new
 
 
 class ChannelsLast(Change):
@@ -21,23 +31,48 @@ class ChannelsLast(Change):
         self.uses += 1
         return tensor.to(memory_format=torch.channels_last)
 
+    @contextlib.contextmanager
+    def moved(self, args: Any, kwargs: Any) -> Iterator[tuple[Any, Any, bool]]:
+        """The script's own dictionaries and lists hold the copies for a while, so that they get the model's writes."""
+        copies: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
+        originals: dict[int, tuple[Any, Any]] = {}
+
+        def move(value: Any) -> Any:
+            moved = copy_of(value)
+            originals[id(moved)] = value, moved
+            return moved
+
+        def copy_of(value: Any) -> Any:
+            if isinstance(value, tuple) and any(move(each) is not each for each in value):
+                return getattr(value, "_make", tuple)(map(move, value))
+            if (
+                isinstance(value, torch.Tensor)
+                and id(value) not in copies
+                and (copy := self.inward(value)) is not value
+            ):
+                copies[id(value)] = value, copy, internals.version_of(copy)
+            return copies[id(value)][1] if id(value) in copies else value
+
+        containers = containers_in([kwargs, *args])
+        replace_in(containers, move)
+        try:
+            yield move(args), kwargs, bool(copies)
+        finally:
+            replace_in(containers, lambda value: originals.get(id(value), [value])[0])
+        for original, copy, version in copies.values():
+            if internals.version_of(copy) != version:  # The model wrote to its input, and the script may read it.
+                original.copy_(copy)
+
     def wrap(self, site: Site, call: Call) -> Call:
+        if gives_way_to_hooks(self, site):
+            return call
         restorer = Restorer(site, lambda x: x.contiguous() if x.dim() == 4 else x)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             # A copy of a cache would take the writes that are meant for the script's.
             if not self.is_on or any(map(is_cache, internals.flatten((args, kwargs))[0])):
                 return call(*args, **kwargs)
-            given = results.tensors_of((args, kwargs))
-            moved = [self.inward(tensor) for tensor in given]
-            copies = [(old, new, internals.version_of(new)) for old, new in zip(given, moved) if new is not old]
-            if not copies:
-                return call(*args, **kwargs)
-            args, kwargs = results.with_tensors((args, kwargs), moved)
-            result = restorer.call(call, args, kwargs)
-            for original, copy, version in copies:
-                if internals.version_of(copy) != version:  # The model wrote to its input, and the script may read it.
-                    original.copy_(copy)
-            return result
+            with self.moved(args, kwargs) as (args, kwargs, has_copies):
+                return restorer.call(call, args, kwargs) if has_copies else call(*args, **kwargs)
 
         return run

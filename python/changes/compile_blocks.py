@@ -13,6 +13,7 @@ from . import internals
 from .block_cache import BlockCache
 from .change import Call
 from .compiler import Compiler, traced
+from .own_hooks import gives_way_to_hooks
 from .sites import Detached, Site
 
 # A layer this wide is a vocabulary's head. Compiled, it can be padded.
@@ -40,6 +41,8 @@ class CompileBlocks(Compiler):
         modules = site.modules
         if any(isinstance(module, torch.nn.DataParallel) for module in modules):
             self.give_way("DataParallel copies the blocks in each step")
+            return call
+        if gives_way_to_hooks(self, site):
             return call
         for module in modules:
             name = type(module).__name__

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.nn import functional
 
 from . import constants, internals
 from .change import Call, Change, first_line, installed
 from .fx_nodes import argument, dropouts_in, is_in_place, placeholders
-from .recompute import EarlierCall, gradients_of, taken_from
+from .own_hooks import gives_way_to_hooks
+from .recompute import EarlierCall, apart_from_each, gradients_of, taken_from
 from .sites import Site
 
 LARGE_OUTPUT_VALUES = 2**22
@@ -77,6 +78,8 @@ def traced(change: Change, site: Site, name: str) -> Call:
 
 
 def whole(change: Change, site: Site, call: Call) -> Call:
+    if gives_way_to_hooks(change, site):
+        return call
     compiled = traced(change, site, "forward")
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -96,6 +99,18 @@ def sources_of_outputs(graph: GraphModule) -> list[set[int]]:
         if is_in_place(node):
             written.update(*operands[0 if "out" in node.kwargs else 1 :])
     return [sources.get(output, set()) | written for output in list(graph.graph.nodes)[-1].args[0]]
+
+
+def differentiated_for(output: object) -> set[Node]:
+    """The ops that the gradient of one output passes."""
+    pending, met = [output], set()
+    while pending:
+        node = pending.pop()
+        has_gradient = any(x.requires_grad for x in internals.tensors_in(internals.example_of(node)))
+        if isinstance(node, Node) and node.op != "placeholder" and has_gradient and node not in met:
+            met.add(node)
+            pending += node.all_input_nodes
+    return met
 
 
 def places_of_statistics(graph: GraphModule) -> set[int]:
@@ -125,6 +140,7 @@ class Piece:
         if any(example.requires_grad and internals.version_of(example) for example in examples):
             return
         self.sources = sources_of_outputs(graph)
+        self.apart = apart_from_each(list(map(differentiated_for, list(graph.graph.nodes)[-1].args[0])))
         for rewrite in installed:
             if isinstance(rewrite, Rewrite) and rewrite.is_on:
                 uses, dropouts = rewrite.uses, dropouts_in(graph)
@@ -185,7 +201,7 @@ class Differentiated(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        piece, leaves, inner, earlier = ctx.piece, ctx.leaves, ctx.inner, taken_from(ctx)
+        piece, leaves, inner, earlier = ctx.piece, ctx.leaves, ctx.inner, taken_from(ctx, gradients, ctx.piece.apart)
         ctx.leaves = ctx.inner = None
         given = [gradients[place] for place in ctx.tensor_places]
         if inner is None or torch.is_grad_enabled():

@@ -12,7 +12,7 @@ import torch
 from . import internals, results
 from .capture import Replayer, Unfit, Watch, fixed_copies
 from .change import Call, Change
-from .recompute import EarlierCall, gradients_of, taken_from
+from .recompute import EarlierCall, apart_from_each, gradients_of, leaves_behind, nodes_behind, taken_from
 from .sites import Site
 from .state import State
 
@@ -50,9 +50,11 @@ class Passes:
                 result = owner.call(*args, **kwargs)
             outputs = results.tensors_of(result)
             if self.in_loss:
-                if leaves_of(outputs).intersection(map(id, state.tensors)):
+                if set(map(id, leaves_behind(outputs))).intersection(map(id, state.tensors)):
                     raise Unfit("it trains a tensor that is no module's parameter")
                 self.capture_backward(owner, outputs, sources)
+        parts = [{node for node in nodes_behind([x.grad_fn]) if not hasattr(node, "variable")} for x in outputs]
+        self.apart = apart_from_each(parts)
         self.differentiable = [output.requires_grad for output in outputs]
         self.outputs = [output.detach() for output in outputs]
         self.result = results.with_tensors(result, self.outputs)
@@ -66,18 +68,6 @@ class Passes:
                 for place, (x, gradient) in enumerate(zip(sources, found))
                 if gradient is not None
             }
-
-
-def leaves_of(outputs: list[torch.Tensor]) -> set[int]:
-    """The ids of the tensors that a backward pass from these would give gradients to."""
-    pending: list[Any] = [output.grad_fn for output in outputs]
-    met = set()
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in met:
-            met.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-    return {id(node.variable) for node in met if hasattr(node, "variable")}
 
 
 class PassReplayer(Replayer[Passes]):
@@ -146,7 +136,7 @@ class Replay(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        graph, owner, earlier = ctx.graph, ctx.graph.owner, taken_from(ctx)
+        graph, owner, earlier = ctx.graph, ctx.graph.owner, taken_from(ctx, gradients, ctx.graph.apart)
         is_first = owner.awaiting[graph.slot]() is ctx
         if is_first:
             owner.awaiting[graph.slot] = lambda: None

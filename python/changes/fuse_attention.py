@@ -12,20 +12,35 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.nn import functional
 
+from . import internals
 from .attention_pattern import Attention, attention_at, read_after_writing
 from .change import Call, installed
 from .compiler import Assumption, Compiler, Rewrite, whole
 from .fx_nodes import argument, is_in_place, op_of, placeholders, writing_before
 from .internals import example_of, version_of
-from .sites import Site
+from .sites import Site, sites
 
 # A row whose every bias is lower than this is hidden whole: the scores vanish in the sum's rounding.
 ABSORBING_BIAS = -1e8
 DRAWING_OPS = ("rand", "bernoulli", "dropout", "normal", "multinomial", "empty")
 
 
+def count_writes_through_data() -> None:
+    """A mask's version must show each write. `mask.data` has a version of its own, and `mask.detach()` shares it."""
+    plain: Any = torch.Tensor.data
+
+    def data(tensor: torch.Tensor) -> Any:
+        owner = id(internals.base_of(tensor))
+        return tensor.detach() if any(owner in site.constants for site in sites) else plain.__get__(tensor)
+
+    torch.Tensor.data = property(data, plain.__set__)  # type: ignore[assignment]
+
+
 class FuseAttention(Rewrite):
     kind = "fuse-attention"
+
+    def install(self) -> None:
+        count_writes_through_data()
 
     def wrap(self, site: Site, call: Call) -> Call:
         """Where nothing is compiled, the model is only traced."""

@@ -140,7 +140,7 @@ class StepReplayer(Replayer[Step]):
         step = self.last
         if step is None or self.is_refused:
             return []
-        tensors = [tensor.data for tensor in step.state.tensors]
+        tensors = list(map(internals.without_counting, step.state.tensors))
         before, gradients = [tensor.clone() for tensor in tensors], list(map(gradient_of, step.weights))
         weights = [weight.detach().clone() for weight in step.weights]
         generator = generator_of(self.stream.device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import weakref
@@ -46,6 +47,16 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._base is not None
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def without_counting(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, for a write that its version is not to show."""
+    uncounted: torch.Tensor = torch._C.TensorBase.data.__get__(tensor)  # type: ignore[attr-defined]
+    return uncounted
+
+
 def copies_of(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     """In a few kernels, however many tensors there are."""
     return torch._foreach_mul(list(tensors), 1) if tensors else []
@@ -76,6 +87,16 @@ def hook_ids(module: torch.nn.Module) -> list[int]:
     return [key for table in HOOK_TABLES for key in getattr(module, table)]
 
 
+def hooks_of(modules: Sequence[torch.nn.Module]) -> list[object]:
+    """With those that are set on all modules."""
+    tables = [*global_hook_tables(), *(getattr(module, table) for module in modules for table in HOOK_TABLES)]
+    return [getattr(hook, "hook", hook) for table in tables for hook in table.values()]
+
+
+def has_hooks_before(module: torch.nn.Module) -> bool:
+    return bool(module._forward_pre_hooks)
+
+
 def global_hook_tables() -> list[dict[int, Any]]:
     return [getattr(torch.nn.modules.module, f"_global{table}") for table in HOOK_TABLES]
 
@@ -88,6 +109,19 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
     return bool(tensor._backward_hooks or getattr(tensor, "_post_accumulate_grad_hooks", None))
 
 
+def gradient_hook_table(tensor: Any) -> dict[int, Any]:
+    """Where `register_hook` will put the hooks of a new tensor. They still run when the tensor is gone."""
+    table: dict[int, Any] = collections.OrderedDict()
+    tensor._backward_hooks = table
+    tensor.grad_fn._register_hook_dict(tensor)
+    return table
+
+
+def has_chosen_inputs() -> bool:
+    """Whether this backward pass is for given tensors, as that of `autograd.grad` is."""
+    return not torch.autograd._is_checkpoint_valid()
+
+
 def is_transformed() -> bool:
     """Under vmap, a tracer, forward-mode derivatives or a mode that watches each op, the script's own ops must run."""
     return bool(
@@ -98,8 +132,12 @@ def is_transformed() -> bool:
     )
 
 
+def backward_pass_id() -> int:
+    return torch._C._current_graph_task_id()
+
+
 def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return backward_pass_id() != -1
 
 
 def is_graph_retained() -> bool:
@@ -241,7 +279,10 @@ def turn_into(stand_in: torch.Tensor, value: torch.Tensor) -> bool:
         if stand_in._use_count() > 1:  # type: ignore[attr-defined]
             return False
     # In this order another thread sees a tensor that works at every moment.
-    torch._C._swap_tensor_impl(stand_in, value)
+    try:
+        torch._C._swap_tensor_impl(stand_in, value)
+    except RuntimeError:  # C++ holds it weakly, as the profiler does.
+        return False
     vars(stand_in).pop("transfer")
     stand_in.__class__ = torch.Tensor
     return True

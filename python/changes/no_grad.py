@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import torch
 
 from . import internals, results
 from .change import Call, Change
-from .recompute import EarlierCall
+from .own_hooks import gives_way_to_hooks
+from .recompute import EarlierCall, leaves_behind
 from .sites import Site, is_cache
 
 
@@ -16,8 +18,13 @@ class NoGrad(Change):
     kind = "no-grad"
 
     def wrap(self, site: Site, call: Call) -> Call:
+        if gives_way_to_hooks(self, site):
+            return call
+        calls = itertools.count()
+
         def run(*args: Any, **kwargs: Any) -> Any:
-            if not (self.is_on and torch.is_grad_enabled()):
+            # The first call keeps its gradients, and so shows which of its results come from which.
+            if not (self.is_on and torch.is_grad_enabled() and next(calls)):
                 return call(*args, **kwargs)
             if any(map(is_cache, internals.flatten((args, kwargs))[0])):
                 self.step_aside("the call could not be repeated if its gradients were wanted")
@@ -36,6 +43,17 @@ class NoGrad(Change):
         return run
 
 
+def reach_other_leaves(
+    earlier: EarlierCall, weights: list[torch.Tensor], gradients: Any, buffers: list[torch.Tensor]
+) -> None:
+    """Gives their gradients to trained tensors that are neither weights nor arguments, such as a learned prompt."""
+    outputs = results.tensors_of(earlier.repeat(buffers, torch.Tensor.detach)[1])
+    pairs = [(x, gradient) for x, gradient in zip(outputs, gradients) if gradient is not None and x.requires_grad]
+    known = set(map(id, weights))
+    if others := [leaf for leaf in leaves_behind([x for x, _ in pairs]) if id(leaf) not in known]:
+        torch.autograd.backward([x for x, _ in pairs], [each for _, each in pairs], retain_graph=True, inputs=others)
+
+
 class Later(torch.autograd.Function):
     """Ties results to the tensors that they came from, and saves nothing but the call's arguments."""
 
@@ -51,4 +69,6 @@ class Later(torch.autograd.Function):
         ctx.change.give_way("the script uses the gradients after all")
         buffers = [buffer for model in ctx.site.models for buffer in model.buffers()]
         with ctx.site.busy():
+            if not internals.has_chosen_inputs():
+                reach_other_leaves(ctx.earlier, ctx.weights, gradients, buffers)
             return None, None, None, None, *ctx.earlier.gradients(ctx.weights, gradients, buffers)

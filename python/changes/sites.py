@@ -19,6 +19,7 @@ from torch.utils.hooks import RemovableHandle
 
 from . import internals
 from .change import Call, Change, first_line, installed, switched_off, without_dynamo
+from .ties import Ties
 
 PLAIN_TYPES = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
 
@@ -96,7 +97,7 @@ class Site:
 
     def build(self) -> Call:
         internals.require_supported_releases()
-        self.known_hooks = self.hooks()
+        self.known_hooks, self.ties = self.hooks(), Ties(self)
         call = self.plain
         for change in installed:
             wrapped = (change.wrap_step if self.holds_step else change.wrap)(self, call)
@@ -155,13 +156,16 @@ class Site:
             return self.changed(*args, **kwargs)
         leaves = internals.flatten((args, kwargs))[0]
         versions = [internals.version_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        has_cache = any(map(is_cache, leaves))
         try:
             with self.busy():
-                return self.changed(*args, **kwargs)
+                if not any(change.is_on for change in self.changes):
+                    return self.changed(*args, **kwargs)
+                return self.ties.call(self.changed, args, kwargs, may_repeat=not has_cache)
         except Exception as error:
             # A forward pass may run again unless it has written to its arguments, such as a cache of keys.
             in_use = [change for change in self.changes if change.is_on]
-            may_be_written = any(is_cache(leaf) for leaf in leaves) or versions != [
+            may_be_written = has_cache or versions != [
                 internals.version_of(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)
             ]
             if may_be_written or not in_use:

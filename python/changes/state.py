@@ -12,6 +12,7 @@ import collections
 import contextlib
 import contextvars
 import ctypes
+import dis
 import functools
 import operator
 import random
@@ -89,6 +90,14 @@ def names_in(code: types.CodeType) -> Iterator[str]:
         for each in constant if isinstance(constant, (tuple, frozenset)) else (constant,):
             if isinstance(each, str) and each.isidentifier():
                 yield each
+
+
+@functools.cache
+def globals_named_in(code: types.CodeType) -> frozenset[str]:
+    """Without the names of attributes: `self.loss` has nothing to do with a script's global `loss`."""
+    uses = (each for each in dis.get_instructions(code) if each.opname.endswith(("_GLOBAL", "_NAME")))
+    names = frozenset(each.argval for each in uses)
+    return names.union(names_in(code)) if "globals" in names else names
 
 
 def is_own(code: types.CodeType | None) -> bool:
@@ -172,7 +181,7 @@ class State:
         self.pending: list[Any] = [*roots, *internals.global_hook_tables()]
         for code, space in functions:
             if package_of(space) != "torch" and not code.co_filename.startswith("<frozen"):
-                for name in set(code.co_names).intersection(space):
+                for name in globals_named_in(code).intersection(space):
                     self.follow(space, name)
         self.met: dict[int, object] = {id(each): each for each in global_generators()}
         while self.pending:

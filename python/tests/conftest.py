@@ -13,6 +13,7 @@ def install(monkeypatch):
     """Installs changes as speedups.py does, and takes them out again after the test."""
     patched = [(torch.nn.Module, "__call__"), (torch.autograd, "backward"), (DataLoader, "_get_iterator")]
     patched += [(torch.cuda, "empty_cache"), (torch.utils.checkpoint, "checkpoint"), *internals.update_functions()]
+    patched += [(torch.Tensor, "data")]
     for owner, name in patched:
         monkeypatch.setattr(owner, name, getattr(owner, name))
 

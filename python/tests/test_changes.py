@@ -12,6 +12,7 @@ from changes import stop_recomputing
 from changes.allow_tf32 import AllowTf32
 from changes.autocast import Autocast
 from changes.channels_last import ChannelsLast
+from changes.compile import Compile
 from changes.fuse_optimizer import FuseOptimizer
 from changes.keep_cache import KeepCache
 from changes.no_grad import NoGrad
@@ -144,12 +145,71 @@ def test_gradients_that_are_wanted_after_all_are_the_true_ones(install):
     torch.manual_seed(1)
     expected = torch.autograd.grad(model(x).square().sum(), model.parameters())
     change = install(NoGrad(), model="Sequential")
+    model(x)
     torch.manual_seed(1)
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
         out = model(x)
     assert saved == [] and change.is_on
     torch.testing.assert_close(torch.autograd.grad(out.square().sum(), model.parameters()), expected)
     assert not change.is_on
+
+
+class Prompted(Net):
+    prompt = torch.ones(4)
+
+    def forward(self, x):
+        return super().forward(x * self.prompt)
+
+
+def test_so_are_those_of_a_tensor_that_is_no_weight(install):
+    model, x = Prompted(), torch.randn(8, 4)
+    change = install(NoGrad(), model="Prompted")
+    model(x), model(x)
+    model.prompt = torch.ones(4, requires_grad=True)
+    model(x).sum().backward()
+    torch.testing.assert_close(model.prompt.grad, x.sum(0) * model.weight.sum(0))
+    torch.testing.assert_close(model.bias.grad, torch.full((4,), 8.0))
+    assert change.uses == 2
+
+
+class SelfTeaching(Net):
+    def forward(self, x):
+        with torch.no_grad():
+            target = super().forward(-x)
+        return super().forward(x) - target
+
+
+def test_a_weight_that_is_first_used_without_gradients_still_trains(install):
+    model = SelfTeaching()
+    install(Autocast(torch.bfloat16), model="SelfTeaching")
+    model(torch.ones(4)).sum().backward()
+    assert model.bias.grad.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("make", [lambda: Autocast(torch.bfloat16), NoGrad, Compile])
+def test_a_hook_that_is_there_from_the_start_sees_what_it_would_have(install, make):
+    model, seen = nn.Sequential(Net(), nn.Tanh()), []
+    model[0].register_forward_hook(lambda _, __, out: seen.append(out))
+    change = install(make(), model="Sequential")
+    out = [model(torch.ones(4)) for _ in range(3)][-1]
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), seen[-1])[0], 1 - out.square())
+    assert "hook" in change.reason
+
+
+class Annotating(nn.Conv2d):
+    def forward(self, batch, notes):
+        batch["features"] = super().forward(batch["images"][0])
+        notes.append(batch["features"].is_contiguous())
+        return batch["features"]
+
+
+def test_what_a_model_writes_into_its_arguments_reaches_the_script(install):
+    images = (torch.randn(2, 3, 8, 8),)
+    batch, notes = {"images": images}, []
+    install(ChannelsLast(), Autocast(torch.bfloat16), model="Annotating")
+    found = Annotating(3, 8, 3)(batch, notes=notes)
+    assert notes == [False] and batch["images"] is images and batch["features"] is found
+    assert found.dtype == torch.float32 and found.is_contiguous()
 
 
 def test_the_cache_is_kept_only_in_a_loop_and_while_there_is_room(install, monkeypatch):

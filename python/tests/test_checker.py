@@ -84,6 +84,36 @@ def test_block_by_block_gives_the_same_yardstick(install, monkeypatch):
     assert errors["gradients"]["fromPlain"] == pytest.approx(0.25, abs=0.02)
 
 
+class KeyCache:
+    def __init__(self):
+        self.keys = []
+
+
+class Attending(nn.Linear):
+    def forward(self, x, cache):
+        cache.keys.append(super().forward(x))
+        return torch.stack(cache.keys).tanh().mean(0)
+
+
+class Caching(nn.Module):
+    offset = 0
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(Attending(16, 16) for _ in range(2))
+
+    def forward(self, x):
+        cache = KeyCache()
+        return self.blocks[1](self.blocks[0](x, cache), cache=cache)
+
+
+def test_and_so_it_does_where_the_blocks_write_a_cache(install, monkeypatch):
+    install(Altering(lambda model, call, x: call(x)), model="Caching")
+    monkeypatch.setattr(exact, "fits_whole", lambda *_: False)
+    errors, _ = checked(monkeypatch, Caching())
+    assert 0 < errors["gradients"]["ownError"] < 2**-20
+
+
 class Wrapped(Net):
     """As Accelerate and Transformers run a model: autocast within the call, and a checkpoint around each block."""
 

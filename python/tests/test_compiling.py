@@ -74,7 +74,8 @@ def passes(model):
     """The second text is all padding. Before the last pass, the script lets the first token see the second."""
     padding, found = torch.tensor([[False] * 4 + [True] * 2, [True] * 6]), []
     for is_last in (False, False, True):
-        model.later[0, 1] = 0 if is_last else 1
+        if is_last:
+            model.later.data[0, 1] = 0
         out = model(torch.randn(2, 6, 8), padding)
         found += [out, *torch.autograd.grad(out.square().sum(), model.parameters())]
     return found

@@ -287,3 +287,16 @@ def test_a_constant_that_is_made_in_each_call_is_no_obstacle(install, is_compile
     calls(model)
     torch.testing.assert_close(model(x), expected)
     assert graph.uses >= 5 and graph.reason is None
+
+
+class Scored(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+
+def test_a_global_that_only_shares_an_attributes_name_is_no_state(install, monkeypatch):
+    model, graph = Scored(4, 4).to(DEVICE), install(CudaGraph(), model="Scored")
+    for step in range(10):
+        monkeypatch.setitem(globals(), "tanh", step)
+        model(torch.ones(2, 4).to(DEVICE)).sum().backward()
+    assert graph.uses >= 5 and graph.reason is None
