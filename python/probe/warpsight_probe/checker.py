@@ -6,6 +6,7 @@ import contextlib
 import statistics
 import sys
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # A new shape runs once as it is, is then captured, and is then replayed.
 CHANGED_PASSES = 3
+# A new kind of call is first traced and watched as well.
+MOST_CHANGED_PASSES = 7
 DRAWS = 5
 # Past this, the pass in higher precision has computed something else, as with a kernel that knows only one type.
 MOST_OWN_ERROR = 0.5
@@ -63,8 +66,9 @@ def spread_of(passes: list[Observation]) -> list[float]:
 
 
 class Checker:
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, between_passes: Callable[[], None] = lambda: None) -> None:
         """`package` is the name under which speedups.py has imported python/changes."""
+        self.between_passes = between_passes
         self.runtime: Any = sys.modules[f"{package}.change"]
         self.changes: list[Change] = self.runtime.installed
         self.noted: dict[Site, NotedCall] | None = None
@@ -104,7 +108,20 @@ class Checker:
         with self.runtime.switched_off(each for each in self.changes if each.replays and not each.acts_in_sites):
             yield
 
+    def changed_pass(self, site: Site, noted: NotedCall) -> Observation:
+        """Repeats the call until it is a replay. Ranks make the same number of passes, or they would deadlock."""
+        graphs = [change for change in site.changes if change.replays and change.is_on and change.uses]
+        for count in range(1, MOST_CHANGED_PASSES + 1):
+            self.between_passes()
+            uses = [change.uses for change in graphs]
+            found = noted.repeat(site.run)
+            is_replay = all(change.uses > earlier for change, earlier in zip(graphs, uses))
+            if count >= CHANGED_PASSES and (is_replay or is_distributed()):
+                break
+        return found
+
     def plain_pass(self, site: Site, noted: NotedCall, seed: int = 0, within: Any = None) -> Observation:
+        self.between_passes()
         with self.runtime.switched_off(self.changes), site.busy():
             return noted.repeat(lambda args, kwargs: site.plain(*args, **kwargs), seed, within)
 
@@ -130,7 +147,7 @@ class Checker:
         in_sites = [change for change in self.changes if change.acts_in_sites and not change.checks_itself]
         for site, noted in calls.items() if in_sites else ():
             uses = [change.uses for change in in_sites]
-            changed = [noted.repeat(site.run) for _ in range(CHANGED_PASSES)][-1]
+            changed = self.changed_pass(site, noted)
             used = [change for change, earlier in zip(in_sites, uses) if change.uses > earlier]
             plain, exact = self.plain_pass(site, noted), self.exact_pass(site, noted)
             if exact and plain.outputs and (error_of(plain.outputs, exact.outputs) or 0) > MOST_OWN_ERROR:

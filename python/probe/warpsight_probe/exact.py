@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -88,6 +89,25 @@ def fits_whole(weights: Sequence[torch.Tensor], dtype: torch.dtype) -> bool:
     return MEMORY_FACTOR * step_bytes + wide_bytes < torch.cuda.mem_get_info(device)[0] / 2
 
 
+class SharingTensors(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
+
+
+def in_its_turn(block: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The block runs again in the backward pass, and then finds a cache of keys as it was before it wrote to it."""
+    with SharingTensors():
+        caches = (x for x in (*args, *kwargs.values()) if type(x).__name__.endswith("Cache"))
+        earlier = {id(cache): copy.deepcopy(cache) for cache in caches}
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if internals.is_in_backward():
+            args, kwargs = internals.map_leaves(lambda x: earlier.get(id(x), x), (args, kwargs))
+        return block(*args, **kwargs)
+
+    return checkpoint(run, *args, use_reentrant=False, **kwargs)
+
+
 @contextlib.contextmanager
 def in_high_precision(models: Sequence[torch.nn.Module], rounding: float = 0) -> Iterator[None]:
     """fp32 for a model with 16-bit weights, and else fp64. Where the whole does not fit, it goes block by block."""
@@ -104,7 +124,7 @@ def in_high_precision(models: Sequence[torch.nn.Module], rounding: float = 0) ->
                 weight.data = weight.data.to(dtype)
         else:
             for block in (block for model in models for block in repeated_blocks(model)):
-                in_turn = functools.partial(checkpoint, internals.own_call(block), use_reentrant=False)
+                in_turn = functools.partial(in_its_turn, internals.own_call(block))
                 restore.callback(internals.replace_call(block, in_turn))
         with HighPrecision(dtype, rounding):
             yield

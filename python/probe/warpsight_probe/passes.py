@@ -55,7 +55,8 @@ def left_as_they_are(models: Sequence[torch.nn.Module]) -> Iterator[None]:
         for table, earlier in attributes:
             table.update(earlier)
         for buffer, values in buffers:
-            buffer.data.copy_(values)
+            if not torch.equal(buffer, values):
+                buffer.data.copy_(values)
 
 
 @dataclass
@@ -75,26 +76,33 @@ def gradients_of(sources: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], l
     return list(map(sample_of, found)), [x.double().norm().cpu().expand(min(1, x.numel())) for x in found]
 
 
+def autocast_of(kind: str) -> tuple[bool, torch.dtype]:
+    """The type counts even while autocast is off: a model may turn it on within."""
+    return torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
+
+
 class NotedCall:
     """A call as the script made it: its arguments, its modes, and the gradients that its loss sent back."""
 
     def __init__(self, models: Sequence[torch.nn.Module], args: Any, kwargs: Any) -> None:
         self.models, self.arguments = models, copies_of((args, kwargs))
         self.has_gradients, self.is_inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        kinds = [kind for kind in ("cuda", "cpu") if torch.is_autocast_enabled(kind)]
-        self.autocast = {kind: torch.get_autocast_dtype(kind) for kind in kinds}
+        self.autocast = {kind: autocast_of(kind) for kind in ("cuda", "cpu")}
         self.modes = [(module, module.training) for model in models for module in model.modules()]
         self.trained = [(weight, weight.requires_grad) for model in models for weight in model.parameters()]
         self.output_gradients: dict[int, torch.Tensor] = {}
 
     def watch(self, result: Any) -> None:
-        def note(place: int, gradient: torch.Tensor | None) -> None:
-            if gradient is not None:
+        """The hooks go on autograd's nodes, since one on a tensor would be taken for the script's."""
+
+        def note(place: int, number: int, gradients: Sequence[torch.Tensor | None]) -> None:
+            if (gradient := gradients[number]) is not None:
                 self.output_gradients[place] = gradient.detach().clone()
 
         for place, output in enumerate(internals.tensors_in(result)):
             if output.requires_grad:
-                output.register_hook(functools.partial(note, place))
+                edge = torch.autograd.graph.get_gradient_edge(output)
+                edge.node.register_prehook(functools.partial(note, place, edge.output_nr))
 
     def repeat(self, call: Callable[[Any, Any], Any], seed: int = 0, within: Any = None) -> Observation:
         """`within` is a context for the pass, in which the script's autocast is left out."""
@@ -108,10 +116,9 @@ class NotedCall:
                 args, kwargs = copies_of(self.arguments)
                 wide.enter_context(within or contextlib.nullcontext())
                 with contextlib.ExitStack() as modes:
-                    for kind in ("cuda", "cpu"):
-                        if kind in self.autocast or torch.is_autocast_enabled(kind):
-                            is_on = kind in self.autocast and not within
-                            modes.enter_context(torch.autocast(kind, self.autocast.get(kind), enabled=is_on))
+                    for kind, (was_on, dtype) in self.autocast.items():
+                        if was_on or (was_on, dtype) != autocast_of(kind):
+                            modes.enter_context(torch.autocast(kind, dtype, enabled=was_on and not within))
                     outputs = internals.tensors_in(call(args, kwargs))
             pairs = [(outputs[place], gradient) for place, gradient in self.output_gradients.items()]
             if pairs:

@@ -87,7 +87,7 @@ class Run:
         sys.path.insert(0, os.path.dirname(path))
         self.speedups = runpy.run_path(path, run_name="speedups")
         sys.path.append(sys.path.pop(sys.path.index(os.path.dirname(path))))
-        self.checker = Checker(RUNTIME)
+        self.checker = Checker(RUNTIME, lambda: self.turns.let_others_be_timed("checking"))
         self.checker.runtime.Change.is_on_trial = True
         sites = sys.modules[f"{RUNTIME}.sites"]
         sites.Site.observer, sites.Site.find_culprits = self.site_called, self.checker.find_culprits
@@ -230,7 +230,6 @@ class Run:
             self.finder.stop_counting()
             self.counted_site, sys.modules[f"{RUNTIME}.sites"].Site.observer = None, None
             checker.runtime.Change.on_replaced_call = None
-            self.turns.let_others_be_timed()
             with torch.enable_grad(), torch.inference_mode(False):
                 checker.check_draws() if self.plan["check"] == "draws" else checker.check_numbers()
         return checker.report()

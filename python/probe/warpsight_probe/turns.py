@@ -22,10 +22,10 @@ class Turns:
         self.lock: IO[str] | None = None
         self.waited_s = 0.0
 
-    def let_others_be_timed(self) -> None:
+    def let_others_be_timed(self, stage: str = "warming") -> None:
         self.lock_card()
         self.end()
-        self.tell("warming")
+        self.tell(stage)
 
     def take(self) -> None:
         """A gated run also waits for warpsight's word, which comes when the run beside it has ended."""
