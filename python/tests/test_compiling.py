@@ -8,6 +8,7 @@ import minds
 import pytest
 import torch
 from torch import nn
+from torch.fx.passes.shape_prop import ShapeProp
 from torch.utils.checkpoint import checkpoint
 
 from changes.compile import Compile
@@ -146,6 +147,43 @@ def test_a_padded_vocabulary_keeps_its_shapes(install):
     found = model(x), *torch.autograd.grad(model(x).logsumexp(1).sum(), model.parameters())
     torch.testing.assert_close(found, expected)
     assert padding.uses > 0 and found[0].is_contiguous()
+
+
+def with_a_ban(logits, ids):
+    logits[..., 5] = -9.0
+    return nn.functional.cross_entropy(logits.flatten(0, 1), ids)
+
+
+LOSSES = {
+    "plain": lambda logits, ids: nn.functional.cross_entropy(logits.float().view(-1, 1027), ids, ignore_index=2),
+    "smoothed": lambda logits, ids: nn.functional.cross_entropy(logits.flatten(0, 1), ids, label_smoothing=0.3),
+    "soft": lambda logits, ids: nn.functional.cross_entropy(logits.flatten(0, 1), torch.ones(6, 1027) / 1027),
+    "banned": with_a_ban,
+}
+
+
+class Scoring(nn.Linear):
+    def forward(self, x, name):
+        return LOSSES[name](super().forward(x), torch.arange(6))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_loss_reads_the_padded_logits_only_where_that_changes_nothing(install, monkeypatch, name):
+    def found():
+        return (loss := model(x, name)), *torch.autograd.grad(loss, model.parameters())
+
+    def compiled(graph, inputs, _):
+        ShapeProp(graph).propagate(*inputs)
+        losses = [node for node in graph.graph.nodes if node.target is nn.functional.cross_entropy]
+        widths.extend(loss.args[0].meta["tensor_meta"].shape[1] for loss in losses)
+        return graph
+
+    model, x, widths = Scoring(4, 1027), torch.randn(2, 3, 4), []
+    expected = found()
+    install(PadVocabulary(), Compile(), model="Scoring")
+    monkeypatch.setattr("changes.internals.inductor", compiled)
+    torch.testing.assert_close([found(), found()], [expected] * 2)
+    assert widths == [1088 if name == "plain" else 1027]
 
 
 class Block(nn.Sequential):
