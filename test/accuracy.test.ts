@@ -62,6 +62,16 @@ test.each([
   expect(Math.abs(gpuSavingUs.expected / (beforeUs - afterUs) - 1)).toBeLessThan(0.06);
 });
 
+// Profiled steps before and after. What is left of a step tells more than a saving that is most of it.
+test.each([
+  ['keep-cache', 19_467, 17_045, 0.02],
+  ['pin-memory', 22_625, 3263, 0.1],
+])('%s leaves the step that is promised', async (fix, beforeUs, afterUs, share) => {
+  const { findings } = await analyzeFile(`data/pairs/${fix}.json.gz`);
+  const leftUs = beforeUs - findings.find((finding) => finding.fix === fix).stepSavingUs.expected;
+  expect(Math.abs(leftUs / afterUs - 1)).toBeLessThan(share);
+});
+
 // The steps before and after are in times.csv.
 test.each([
   ['perceptron', 'cuda-graph', 2624, 420],
