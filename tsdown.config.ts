@@ -16,9 +16,7 @@ export default defineConfig({
   copy: [
     { from: 'src/kernels/cu/*', to: 'dist/cu' },
     { from: ['python/changes/**/*.{py,cu,cuh}'], to: 'dist', flatten: false },
-    { from: 'python/probe/*.py', to: 'dist/probe' },
-    { from: 'python/probe/warpsight_probe/*.py', to: 'dist/probe/warpsight_probe' },
-    { from: 'python/probe/warpsight_guard/*.py', to: 'dist/probe/warpsight_guard' },
+    { from: 'python/probe/**/*.py', to: 'dist', flatten: false },
     { from: 'src/kernels/emit/python/*.py', to: 'dist/python' },
     // SQLite's package asks for Node 22, though it runs on 20, so it is bundled instead of installed.
     { from: 'node_modules/@sqlite.org/sqlite-wasm/dist/sqlite3.wasm', to: 'dist' },

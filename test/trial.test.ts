@@ -99,10 +99,15 @@ for _ in range(300):
     const commands = ['5 1', '8 1.5'].map((args) => shellWords([PYTHON, edited, ...args.split(' ')]));
     const { status, stdout, stderr } = warpsight('prove', '--allow-cpu', '--json', ...commands);
     expect(status, stderr).toBe(1);
-    const { verdict, numbers } = JSON.parse(stdout);
-    expect([verdict, numbers.map(({ difference }) => difference.toFixed(2))]).toEqual([
+    const { verdict, reason, numbers } = JSON.parse(stdout);
+    expect([
+      verdict,
+      reason,
+      numbers.map(({ quantity, difference }) => `${quantity} ${difference.toFixed(2)}`),
+    ]).toEqual([
       'numbers-differ',
-      Array(4).fill('0.50'),
+      expect.stringContaining('the losses differ by 50%'),
+      ['losses 0.50', 'gradients 0.50', 'gradient-norms 0.50', 'updates 0.00'],
     ]);
   }, 600_000);
 

@@ -11,7 +11,7 @@ const VERDICTS = {
 } as const;
 
 export function proofText(proof: Proof, screen: Terminal): string[] {
-  const { speedUp, beforeUs, afterUs, card, numbers, verdict, reason, timedSteps } = proof;
+  const { speedUp, beforeUs, afterUs, card, numbers, unchecked, verdict, reason, timedSteps } = proof;
   const speed = `${digits(speedUp.expected)} times as fast (${digits(speedUp.low)} to ${digits(speedUp.high)})`;
   const step = `${duration(beforeUs)} before and ${duration(afterUs)} after${card ? ` on ${card}` : ''}`;
   return [
@@ -21,6 +21,7 @@ export function proofText(proof: Proof, screen: Terminal): string[] {
         ['Speed', reason && `It is ${speed}.`],
         ['Step', `${step}: the mean of the same ${counted(timedSteps, 'step')}, in two runs of each.`],
         ['Numbers', numbers.length > 0 && `${numbersText(numbers)} Dropout was off for that.`],
+        ['Unchecked', `The check does not see ${unchecked.join('; ')}.`],
       ],
       screen,
     ),

@@ -10,6 +10,8 @@ export interface Proof {
   readonly afterUs: number;
   readonly speedUp: Range;
   readonly numbers: readonly NumberCheck[];
+  /** What the verdict does not cover. */
+  readonly unchecked: readonly string[];
   readonly verdict: 'holds' | 'too-slow' | 'numbers-differ' | 'not-checked';
   readonly reason: string | null;
 }

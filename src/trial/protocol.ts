@@ -34,7 +34,7 @@ export interface Plan {
   readonly changes: string | null;
   /**
    * What to compare with the script's own code, after the timing: the `numbers`, or how they vary with dropout's `draws`.
-   * `numbers-only` turns dropout off, and times nothing. So do `unedited`, which leaves one step's numbers among the
+   * `numbers-only` turns dropout off, and times nothing. So do `unedited`, which leaves a few steps' numbers among the
    * traces, and `edited`, which compares its own with those in the folder `reference`.
    */
   readonly check: 'numbers' | 'draws' | 'numbers-only' | 'unedited' | 'edited' | null;
@@ -77,8 +77,16 @@ const errorsSchema = z.object({
   ownError: error.describe("Of the script's own code, from that."),
   roundingError: error.describe('Of that with only its weights rounded, as far as the changes round them.'),
   timesOwnError: z.number().nullable().describe('A limit that the change sets for itself.'),
+  subject: z.string().nullish().describe('For an edit, where they are, as in "in Decoder".'),
 });
 export type Errors = z.output<typeof errorsSchema>;
+
+/** What the check of a user's edit found beside the errors. */
+const editSchema = z.object({
+  differences: z.array(z.string()).describe('What the edit surely changes, such as a setting of the optimiser.'),
+  obstacles: z.array(z.string()).describe('Why something that the verdict needs could not be compared.'),
+  unchecked: z.array(z.string()).describe('What the check cannot see in this script.'),
+});
 
 const changeStateSchema = z.object({
   kind: z.string(),
@@ -108,6 +116,7 @@ const measuredSchema = z.object({
   facts: factsSchema,
   changes: z.array(changeStateSchema),
   errors: z.array(errorsSchema),
+  edit: editSchema.optional(),
   ranks: z.number(),
   ranksHere: z.number(),
 });

@@ -1,4 +1,4 @@
-// Times a script before and after the user's own edit, and compares one step's numbers.
+// Times a script before and after the user's own edit, and compares the numbers of a few steps.
 import { join } from 'node:path';
 import { digits } from '../core/format.ts';
 import { InputError } from '../core/input-error.ts';
@@ -6,9 +6,9 @@ import { mean } from '../core/numbers.ts';
 import type { Proof } from '../result/proof.ts';
 import { ScriptError, scriptError } from './failures.ts';
 import { checkNumbers, isSpoiled, spoiledText } from './numbers.ts';
-import type { Measured, Plan } from './protocol.ts';
+import type { Errors, Measured, Plan } from './protocol.ts';
 import { recordScript } from './record.ts';
-import { type Outcome, runScript, type Script } from './run-script.ts';
+import { runScript, type Script } from './run-script.ts';
 import { compareTimes, stopwatchTimes } from './times.ts';
 
 export interface ProveOptions extends Pick<Plan, 'steps' | 'needsGpu'> {
@@ -36,6 +36,49 @@ export function speedUpOf(
   return { beforeUs, afterUs, speedUp: { low, expected: beforeUs / afterUs, high } };
 }
 
+type Judgement = Pick<Proof, 'numbers' | 'unchecked' | 'verdict' | 'reason'>;
+
+const unseen = (trains: boolean): string =>
+  trains
+    ? 'what only later steps do, such as a schedule, an evaluation or a checkpoint'
+    : "later steps, or what the script does with its models' outputs";
+
+/** A difference is a verdict even where something else could not be compared. */
+export function judgeEdit(
+  ranks: readonly Pick<Measured, 'errors' | 'edit' | 'trains'>[],
+  tolerance: number,
+): Judgement {
+  const all = (key: 'differences' | 'obstacles' | 'unchecked') => ranks.flatMap(({ edit }) => edit?.[key] ?? []);
+  const errors = ranks.flatMap((rank) => rank.errors);
+  const numbers = checkNumbers(errors, tolerance);
+  const sums = errors.filter(({ quantity }) => quantity === 'losses' || quantity === 'gradient-norms');
+  const checkOf = (each: Errors) =>
+    checkNumbers([each, ...sums], tolerance).find(({ quantity }) => quantity === each.quantity);
+  const magnified = errors
+    .filter((each) => !checkOf(each))
+    .map(({ quantity, subject }) => `the single ${quantity} ${subject}, which magnifies any rounding`);
+  const unchecked = [...new Set([...ranks.map(({ trains }) => unseen(trains)), ...all('unchecked'), ...magnified])];
+  const found = { numbers, unchecked };
+
+  const [[difference], [obstacle]] = [all('differences'), all('obstacles')];
+  if (difference) return { ...found, verdict: 'numbers-differ', reason: difference };
+  // Another update gives other weights, and so is the cause of whatever differs after it.
+  const spoiled = numbers.find((check) => check.quantity === 'updates' && isSpoiled(check)) ?? numbers.find(isSpoiled);
+  if (spoiled) {
+    const worst = errors.find((each) => each.quantity === spoiled.quantity && each.fromPlain === spoiled.difference);
+    const reason = worst?.subject ? `${worst.subject}, ${spoiledText(spoiled)}` : spoiledText(spoiled);
+    return { ...found, verdict: 'numbers-differ', reason };
+  }
+  return { ...found, verdict: obstacle ? 'not-checked' : 'holds', reason: obstacle ?? null };
+}
+
+const notChecked = (reason: string | null): Judgement => ({
+  numbers: [],
+  unchecked: ['whether the two compute the same'],
+  verdict: 'not-checked',
+  reason,
+});
+
 /** Says which of the two commands an error is about. */
 const about = <Result>(which: string, work: Promise<Result>): Promise<Result> =>
   work.catch((error: unknown) => {
@@ -45,13 +88,21 @@ const about = <Result>(which: string, work: Promise<Result>): Promise<Result> =>
 export async function proveEdit(before: Script, after: Script, options: ProveOptions): Promise<Proof> {
   const { scratch, steps, needsGpu, atLeast } = options;
   const reference = join(scratch, 'reference');
-  async function run(script: Script, plan: Plan): Promise<Outcome> {
+  async function timed(script: Script, plan: Plan): Promise<Measured> {
     const outcome = await runScript(script, plan);
-    if (outcome.kind !== 'measured' && outcome.kind !== 'incomparable') throw scriptError(outcome, needsGpu);
-    return outcome;
+    if (outcome.kind !== 'measured') throw scriptError(outcome, needsGpu);
+    return outcome.measured;
   }
-  const timed = async (script: Script, plan: Plan): Promise<Measured> =>
-    ((await run(script, plan)) as Extract<Outcome, { kind: 'measured' }>).measured;
+  /** The ranks' results, or why there are none. */
+  async function checked(script: Script, plan: Plan): Promise<readonly Measured[] | Judgement> {
+    if ([first, second].some(({ measured }) => measured.source === 'replays'))
+      return notChecked("a step that is a CUDA graph's replay shows no numbers in Python");
+    const outcome = await runScript(script, plan);
+    if (outcome.kind === 'measured') return outcome.ranks;
+    if (outcome.kind === 'incomparable') return notChecked(outcome.cause ?? null);
+    if (outcome.kind === 'ended' && outcome.code === 0) return notChecked('the script ends before the check does');
+    throw scriptError(outcome, needsGpu);
+  }
 
   const wanted = { traces: reference, trace: null, compare: true, steps, needsGpu };
   const first = await about('before', recordScript(before, wanted));
@@ -66,23 +117,20 @@ export async function proveEdit(before: Script, after: Script, options: ProveOpt
     [beforeAgain, afterAgain],
   ]);
 
-  await about('before', run(before, { ...first.plan, check: 'unedited' }));
-  const edited = await about('after', run(after, { ...second.plan, check: 'edited', reference }));
-  const errors = edited.kind === 'measured' ? edited.ranks.flatMap((rank) => rank.errors) : [];
-  const numbers = checkNumbers(errors, options.tolerance);
-  const spoiled = numbers.find(isSpoiled);
+  const unedited = await about('before', checked(before, { ...first.plan, check: 'unedited' }));
+  const edited =
+    'verdict' in unedited
+      ? unedited
+      : await about('after', checked(after, { ...second.plan, check: 'edited', reference }));
   const { expected, high } = times.speedUp;
   const found = {
     card: first.measured.card?.name ?? null,
     timedSteps: first.measured.schedule.timed,
     ...times,
-    numbers,
+    ...('verdict' in edited ? edited : judgeEdit(edited, options.tolerance)),
   };
-  if (edited.kind === 'incomparable') return { ...found, verdict: 'not-checked', reason: edited.cause ?? null };
-  if (spoiled) return { ...found, verdict: 'numbers-differ', reason: spoiledText(spoiled) };
+  if (found.verdict !== 'holds') return found;
   if (atLeast && expected < atLeast)
     return { ...found, verdict: 'too-slow', reason: `it is not ${digits(atLeast)} times as fast` };
-  return !atLeast && high < 1
-    ? { ...found, verdict: 'too-slow', reason: 'it is slower, beyond the noise' }
-    : { ...found, verdict: 'holds', reason: null };
+  return !atLeast && high < 1 ? { ...found, verdict: 'too-slow', reason: 'it is slower, beyond the noise' } : found;
 }

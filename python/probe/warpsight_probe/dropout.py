@@ -13,27 +13,41 @@ from . import internals
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 
 
-def turn_dropout_off() -> None:
-    """For the rest of the run. It must come before the script's imports, which may take the functions by name."""
+def turn_dropout_off(hear: Callable[[str, float, int], None] | None = None) -> None:
+    """For the rest of the run. It must come before the script's imports, which may take the functions by name.
+
+    Outside compiled code, `hear` is told the kind, rate and number of values of each call that would have drawn.
+    """
     plain_attention = functional.scaled_dot_product_attention
 
-    def unchanged(input: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        return input
+    def stand_in(kind: str) -> Callable[..., torch.Tensor]:
+        def unchanged(
+            input: torch.Tensor, p: float = 0.5, training: bool = "alpha" not in kind, inplace: bool = False
+        ) -> torch.Tensor:
+            if not torch.compiler.is_compiling() and hear and training and p:
+                hear(kind, float(p), input.numel())
+            return input
+
+        return unchanged
 
     def attention(*args: Any, dropout_p: float = 0.0, **kwargs: Any) -> torch.Tensor:
-        return plain_attention(*args[:4], *((0.0, *args[5:]) if len(args) > 4 else ()), **kwargs)
+        result = plain_attention(*args[:4], *((0.0, *args[5:]) if len(args) > 4 else ()), **kwargs)
+        if not torch.compiler.is_compiling() and hear and (rate := args[4] if len(args) > 4 else dropout_p):
+            keys = args[1] if len(args) > 1 else kwargs["key"]
+            hear("dropout", float(rate), 0 if keys.is_nested else result.shape[:-1].numel() * keys.shape[-2])
+        return result
 
     def without_rate(plain: Callable[..., None]) -> Callable[..., None]:
         def construct(module: Any, *args: Any, **kwargs: Any) -> None:
             plain(module, *args, **kwargs)
-            module.dropout = 0.0
+            module.dropout_turned_off, module.dropout = module.dropout, 0.0
 
         return construct
 
     # The compiler lists PyTorch's functions at its first use, and would take ours for those.
     internals.list_traced_functions()
     for name in DROPOUTS:
-        setattr(functional, name, unchanged)
+        setattr(functional, name, stand_in(name))
     functional.scaled_dot_product_attention = attention
     for kind in (torch.nn.RNNBase, torch.nn.MultiheadAttention):
         kind.__init__ = without_rate(kind.__init__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -97,3 +97,19 @@ def uncompiled() -> Any:
     """Whatever the script compiled itself runs as Python. Before PyTorch 2.6 it stays compiled."""
     can = compilations() > 0 and hasattr(torch.compiler, "set_stance")
     return torch.compiler.set_stance("force_eager") if can else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def never_compiled() -> Iterator[None]:
+    """The same on every release, and also for what the script has yet to compile."""
+    from torch._dynamo import eval_frame
+
+    with contextlib.ExitStack() as restore:
+        if hasattr(torch.compiler, "set_stance"):
+            restore.enter_context(torch.compiler.set_stance("force_eager"))
+        else:
+            name = "_maybe_set_eval_frame" if hasattr(eval_frame, "_maybe_set_eval_frame") else "set_eval_frame"
+            plain = getattr(eval_frame, name)
+            restore.callback(setattr, eval_frame, name, plain)
+            setattr(eval_frame, name, lambda _: plain(None))
+        yield

@@ -18,7 +18,8 @@ from . import internals
 from .checker import Checker
 from .devices import agree, is_capturing, is_distributed, synchronize, used_cards
 from .dropout import turn_dropout_off
-from .edits import EditCheck, Incomparable
+from .edits.check import EditCheck
+from .edits.record import Incomparable
 from .functions import may_train_later
 from .imports import after_import
 from .measure import WARM_STEPS, Measurement, Schedule, Stage, schedule_for, trace_name
@@ -70,8 +71,9 @@ class Run:
         self.edit_check = None
         if plan["check"] in ("unedited", "edited"):
             is_edited = plan["check"] == "edited"
-            self.edit_check = EditCheck(self.patches, plan["reference" if is_edited else "traces"], is_edited)
-        if plan["check"] == "numbers-only" or self.edit_check:
+            folder = plan["reference" if is_edited else "traces"]
+            self.edit_check = EditCheck(self.patches, folder, is_edited, known["trains"])
+        if plan["check"] == "numbers-only":
             turn_dropout_off()
             internals.draw_as_uncompiled()
         if plan["changes"]:
@@ -237,10 +239,10 @@ class Run:
     def compare_edit(self, check: EditCheck) -> Stage:
         self.tell("checking")
         try:
-            errors = yield from check.one_step(self.rank, self.finder.stop_counting)
+            findings = yield from check.rounds(self.rank, self.finder.stop_counting)
         except Incomparable as cause:
             self.finish({"failure": "incomparable", "cause": str(cause)})
-        self.finish({**self.result(Schedule(0, 0, 0, 0, 0), self.survey.facts(None, 1), 0, None), "errors": errors})
+        self.finish({**self.result(Schedule(0, 0, 0, 0, 0), self.survey.facts(None, 1), 0, None), **findings})
 
     def wait_for_training(self, result: dict[str, Any]) -> Stage:
         if agree(may_train_later()):
