@@ -149,6 +149,20 @@ test('a host that only the profiler makes late wins nothing in the real step', a
     expect(unprofiledStepSavingUs.high).toBeLessThanOrEqual(real.stepUs - 5000);
 });
 
+test('transfers behind a slower host free GPU time, and save no step time', async () => {
+  const program = (rank) => {
+    rank.compute(2000);
+    rank.allReduce(2000);
+    for (let layer = 0; layer < 20; layer++) rank.compute(100, { hostUs: 600 });
+    rank.sync();
+  };
+  const job = (transferScale) => simulateJob(2, program, { transferScale });
+  expect(job(0).stepUs).toBe(job(1).stepUs);
+  const { gpuSavingUs, stepSavingUs } = findingFor(await reportOf(job(1)), 'overlap-communication');
+  expectNear(gpuSavingUs.expected, 2000 / 2);
+  expect(stepSavingUs.expected).toBeLessThan(1);
+});
+
 describe('a pipeline', () => {
   const job = (settings, options) =>
     simulateJob(4, pipelineParallel({ stages: 4, microBatches: 4, ...settings }), options);

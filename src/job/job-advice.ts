@@ -69,5 +69,9 @@ export function transferEvidence(meetings: Meetings, parts: Parts): string {
       const words = `${name}${bytes ? ` of ${byteSize(bytes)}` : ''}${part ? ` in the ${part}-parallel group` : ''}`;
       if (meetings.isTransferKnown(place, call)) addTo(usByCall, words, meetings.exposedTransferUs(call));
     }
-  return `Transfers cost the job ${shareOfStep(parts.transferUs, parts)}, without any waiting for other ranks. Most exposed is ${rankedKeys(usByCall)[0]}.`;
+  const cost =
+    parts.transferUs > 0
+      ? `Transfers cost the job ${shareOfStep(parts.transferUs, parts)}, without any waiting for other ranks`
+      : 'Transfers run with no compute beside them';
+  return `${cost}. Most exposed is ${rankedKeys(usByCall)[0]}.`;
 }

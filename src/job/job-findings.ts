@@ -122,7 +122,9 @@ class JobAdvisor {
     const { ranks, matched, model, parts, steps } = this.facts;
     // Without matched calls, a pipeline's waits cannot be told from its transfers.
     if (!matched && ranks.some(({ sends }) => sends)) return [];
-    if (matched && parts && parts.transferUs < WORTHWHILE_SHARE * parts.stepUs) return [];
+    // Behind a slower host, transfers cost the step nothing yet. The GPU time that they take is listed, as for one rank.
+    const isHostBound = ranks.every(({ steps: own }) => own.mean!.idleUs > own.mean!.communicationUs);
+    if (matched && parts && parts.transferUs < WORTHWHILE_SHARE * parts.stepUs && !isHostBound) return [];
     const source = matched ?? model;
     const hiddenUs = source.hiding(ranks.map((rank) => rank.steps.mean!.computeUs));
     const transferUs: JobChange['transferUs'] = (call, place) =>
