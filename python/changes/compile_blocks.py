@@ -53,6 +53,8 @@ class CompileBlocks(Compiler):
             # Where the models of Transformers keep their loss.
             if isinstance(getattr(type(module), "loss_function", None), property):
                 self.compile_loss(module, traced(self, site, "loss"))
+        # A block's gradients leave at its end anyway.
+        internals.keep_graphs_whole()
         return lambda *args, **kwargs: call(*args, **kwargs)
 
     def compile_loss(self, model: Any, compiled: Call) -> None:

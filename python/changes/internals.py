@@ -196,6 +196,14 @@ def configure_dynamo(dynamic: bool) -> None:
         config.specialize_float = True  # Only sizes vary; a rate or a scale stays a constant.
 
 
+def keep_graphs_whole() -> None:
+    """Under DDP, Dynamo cuts a graph at each bucket of gradients, so that they can be sent early."""
+    import torch._dynamo
+
+    config: Any = torch._dynamo.config
+    config.optimize_ddp = False
+
+
 def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Any], with_cuda_graphs: bool) -> Callable[..., Any]:
     from torch._inductor.compile_fx import compile_fx
 

@@ -50,7 +50,7 @@ class FakeGraph(TorchDispatchMode):
     def capture_end(self):
         self.__exit__(None, None, None)
         for tensor, content in reversed(self.overwritten):
-            if not torch.equal(tensor, content):
+            if not torch.equal(tensor, content) and not content.data.isnan().any():
                 tensor.data.copy_(content)
 
     def replay(self):

@@ -226,6 +226,21 @@ def test_one_graph_serves_all_blocks_and_a_checkpoint_runs_the_same_code_again(i
     assert copy.deepcopy(model)[1]._compiled_call_impl is None
 
 
+def test_a_block_stays_one_graph_under_ddp(install, monkeypatch, tmp_path):
+    graphs = []
+    install(CompileBlocks(["Wide"]), model="Sequential")
+    monkeypatch.setattr("changes.internals.inductor", lambda graph, *_: graphs.append(graph) or graph)
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        block = type("Wide", (nn.Sequential,), {})(*(nn.Linear(600, 600) for _ in range(3)))
+        model = nn.parallel.DistributedDataParallel(nn.Sequential(block), bucket_cap_mb=1)
+        for _ in range(2):
+            model(torch.ones(600)).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert len(graphs) == 1
+
+
 def test_blocks_that_fill_a_cache_share_one_graph(install):
     transformers = pytest.importorskip("transformers", minversion="5", reason="there is no Transformers 5")
     sizes = dict(vocab_size=50, hidden_size=16, intermediate_size=16, num_hidden_layers=3, num_attention_heads=2)
