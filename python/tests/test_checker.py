@@ -1,5 +1,8 @@
 """The errors that the probe reports for a change. src/trial/numbers.test.ts tests the limits."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -167,3 +170,18 @@ def test_a_trial_goes_on_without_the_one_change_that_makes_a_call_fail(install, 
     _, states = checked(monkeypatch, Net())
     assert [(each["isUsed"], each["hasFailed"]) for each in states] == [(True, False), (False, False)]
     assert "RuntimeError" in guilty.reason
+
+
+WITHOUT_DROPOUT = """
+import sys, torch
+from warpsight_probe.dropout import turn_dropout_off
+turn_dropout_off()
+torch.distributed.init_process_group("gloo", f"file://{sys.argv[1]}/store", rank=0, world_size=1)
+show = lambda graph, _: print(*(node.op for node in graph.graph.nodes)) or graph
+torch.compile(lambda x: torch.nn.functional.dropout(x).sin(), backend=show)(torch.ones(2))
+"""
+
+
+def test_a_dropout_that_is_off_leaves_no_op_for_a_rewrite_to_stumble_on(tmp_path):
+    run = subprocess.run([sys.executable, "-c", WITHOUT_DROPOUT, tmp_path], cwd="probe", capture_output=True, text=True)
+    assert run.stdout.splitlines()[-1] == "placeholder call_method output"

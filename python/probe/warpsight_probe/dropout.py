@@ -44,10 +44,7 @@ def turn_dropout_off(hear: Callable[[str, float, int], None] | None = None) -> N
 
         return construct
 
-    # The compiler lists PyTorch's functions at its first use, and would take ours for those.
-    internals.list_traced_functions()
-    for name in DROPOUTS:
-        setattr(functional, name, stand_in(name))
-    functional.scaled_dot_product_attention = attention
+    dropouts = {name: stand_in(name) for name in DROPOUTS}
+    internals.replace_unlisted(functional, {**dropouts, "scaled_dot_product_attention": attention})
     for kind in (torch.nn.RNNBase, torch.nn.MultiheadAttention):
         kind.__init__ = without_rate(kind.__init__)

@@ -62,10 +62,24 @@ def draw_as_uncompiled() -> None:
     torch._inductor.config.fallback_random = True
 
 
-def list_traced_functions() -> None:
+def replace_unlisted(module: object, stand_ins: dict[str, Any]) -> None:
+    """The compiler lists PyTorch's functions, and would not look into a stand-in that it found in one's place.
+
+    It lists them again when a process group is made.
+    """
     import torch._dynamo.trace_rules
 
-    torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    rules: Any = torch._dynamo.trace_rules
+    originals, forget = {name: getattr(module, name) for name in stand_ins}, rules.clear_lru_cache
+
+    def list_again() -> None:
+        forget()
+        vars(module).update(originals)
+        rules.get_torch_obj_rule_map()
+        vars(module).update(stand_ins)
+
+    rules.clear_lru_cache = list_again
+    list_again()
 
 
 def fetcher_class() -> type:
