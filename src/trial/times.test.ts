@@ -40,6 +40,12 @@ describe('comparing runs', () => {
     expect(speedUp).toEqual({ low: 2 / 1.01, expected: 100 / 45, high: 2.5 * 1.01 });
   });
 
+  it('gives a stopwatch the stalls that repeat, and not a lone one', () => {
+    const before = timing((step) => (step % 10 ? 40 : 90));
+    const after = timing((step) => (step === 7 ? 1200 : 17));
+    expect(stopwatchTimes(before, after)).toEqual({ beforeUs: 45, afterUs: 17 });
+  });
+
   it('gives a stopwatch the checkpoints that repeat, and not what happens once', () => {
     const saving = (us: number, pausingSteps: number[]) =>
       timing((step) => (pausingSteps.includes(step) ? 2000 + us : us), {

@@ -8,6 +8,7 @@ const BLOCKS = 5;
 /** Student's t for five blocks, one-sided at 95%. */
 const T_FACTOR = 2.13;
 const STEPS_FOR_AN_OUTLIER = 15;
+const LONE_STALL_FACTOR = 3;
 
 /** All steps but those that some run lists, unless those are the rule. */
 function stepsBeside(runs: readonly Timing[], listed: (run: Timing) => readonly number[]): number[] {
@@ -27,13 +28,23 @@ function usualSteps(runs: readonly Timing[]): number[] {
 const meanOf = ({ stepsUs }: Timing, indexes: readonly number[]): number =>
   mean(indexes.map((index) => stepsUs[index]!));
 
+/** One step that stalls far longer than any other, as in a garbage collection after compiling, counts as a usual one. */
+function withoutLoneStall(run: Timing): Timing {
+  const steps = stepsBeside([run], () => [...run.compilingSteps, ...run.pausingSteps]);
+  if (steps.length < STEPS_FOR_AN_OUTLIER) return run;
+  const [slowest, ...others] = steps.sort((a, b) => run.stepsUs[b]! - run.stepsUs[a]!);
+  const usualUs = meanOf(run, others);
+  const isLone = run.stepsUs[slowest!]! - usualUs > LONE_STALL_FACTOR * (run.stepsUs[others[0]!]! - usualUs);
+  return isLone ? { ...run, stepsUs: run.stepsUs.with(slowest!, usualUs) } : run;
+}
+
 /** What a stopwatch shows in a long run: checkpoints and evaluations that repeat count, and what happens once does not. */
 export function stopwatchTimes(before: Timing, after: Timing): Pick<TimeComparison, 'beforeUs' | 'afterUs'> {
   const steps = stepsBeside([before, after], (run) => [
     ...run.compilingSteps,
     ...(before.pausesRepeat ? [] : run.pausingSteps),
   ]);
-  return { beforeUs: meanOf(before, steps), afterUs: meanOf(after, steps) };
+  return { beforeUs: meanOf(withoutLoneStall(before), steps), afterUs: meanOf(withoutLoneStall(after), steps) };
 }
 
 export interface TimeComparison {
