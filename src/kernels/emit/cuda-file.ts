@@ -88,7 +88,7 @@ export function cudaFile(gpu: Gpu, chosen: ChosenKernel): { name: string; text: 
     throw new InputError(
       `no kernel for ${title} is likely to beat cuBLAS on ${gpu.name}; to try one, give its rows too`,
     );
-  const plans = ranges.map(({ config }) => launchPlanForAnyRows(matmul, config, gpu.smCount));
+  const plans = ranges.map(({ config }) => launchPlanForAnyRows(matmul, config));
   const ownRows = chosen.config ? matmul[axis ?? 'm'] : ranges[0]!.last;
   const { computeCapability } = gpu.architecture;
   const target = targetFor(computeCapability);
