@@ -165,7 +165,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
           verdict: 'failed',
           reason: 'no room',
           stepUs: null,
-          predictedSavingUs: 5,
+          predictedAlone: [{ title: 'graphs', savingUs: 5 }],
           measuredSavingUs: null,
         },
       ],
@@ -183,7 +183,13 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     );
     await shows('.optimized h1', '1.33 times as fast');
     await shows(section('Trials'), /bf16\s+kept\s+3 ms\s+900 us\s+1 ms\s+<b>\s+dropped: no room/);
+    await shows(section('Trials'), 'each alone: graphs (5 us)');
     await shows('.optimized output', /^(4\.0\d ms) in view.*\n\1 in view/);
+    // All four steps after take less than one before, and idle for 1 ms of their 3.
+    const slow = smallTrace(40_000).text();
+    const files = { 'trace-before/trace.json': slow, 'trace-after/trace.json': readFileSync(after) };
+    await drop(folderOf('far', { 'speedups.json': JSON.stringify(result), ...files }));
+    await shows('.optimized output', /\n42.* in view: GPU idle 3\d%/);
   });
 
   test('folders are jobs, and a bad rank costs only itself', async () => {

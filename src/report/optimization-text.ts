@@ -14,6 +14,11 @@ const VERDICTS = {
 
 export const verdictText = ({ verdict, reason }: Trial): string => VERDICTS[verdict] + (reason ? `: ${reason}` : '');
 
+export const predictedAloneText = ({ predictedAlone }: Trial): string | null =>
+  predictedAlone.length > 0
+    ? `each alone: ${predictedAlone.map(({ title, savingUs }) => `${title} (${duration(savingUs)})`).join(', ')}`
+    : null;
+
 export const trialLine = (trial: Trial): string =>
   `${trial.title}: ${ifKnown(trial.stepUs, (us) => `${duration(us)} a step, `) ?? ''}${verdictText(trial)}`;
 
@@ -58,13 +63,15 @@ export function leftText(result: Optimization): string | null {
 }
 
 function trialLines({ trials }: Optimization, screen: Terminal): string[] {
-  const isEarlier = (trial: Trial): boolean => trial.predictedEarlier && trial.predictedSavingUs !== null;
+  const isEarlier = (trial: Trial): boolean =>
+    trial.predictedEarlier && (trial.predictedSavingUs !== null || trial.predictedAlone.length > 0);
   const rows = trials.flatMap((trial) => {
     const { title, stepUs, measuredSavingUs, predictedSavingUs } = trial;
     const figures = [
       ifKnown(stepUs, (us) => `${duration(us)} a step`),
       ifKnown(measuredSavingUs, (us) => (us < 0 ? `loses ${duration(-us)}` : `saves ${duration(us)}`)),
       stepUs && ifKnown(predictedSavingUs, (us) => `predicted ${duration(us)}${isEarlier(trial) ? '*' : ''}`),
+      stepUs && ifKnown(predictedAloneText(trial), (text) => `predicted for ${text}${isEarlier(trial) ? '*' : ''}`),
     ].filter(Boolean);
     const outcome = [verdictText(trial), ...(figures.length > 0 ? [figures.join(', ')] : [])].join('; ');
     return [...wrapped(title, screen, '  '), ...wrapped(outcome, screen, '    ').map(screen.style.dim)];

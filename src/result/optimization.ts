@@ -21,6 +21,8 @@ export interface Trial {
   readonly verdict: 'kept' | 'no-gain' | 'numbers-differ' | 'failed' | 'not-tried';
   readonly reason: string | null;
   readonly predictedSavingUs: number | null;
+  /** For several changes, what each was predicted to save by itself. Savings overlap, so their sum is no prediction. */
+  readonly predictedAlone: readonly { readonly title: string; readonly savingUs: number }[];
   /** Whether the prediction is the GPU's saving in an earlier recording, as it is once CUDA graphs hide the ops. */
   readonly predictedEarlier: boolean;
   readonly measuredSavingUs: number | null;

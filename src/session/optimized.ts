@@ -9,7 +9,13 @@ import { isCapture } from './shapes.ts';
 const resultSchema = z.looseObject({
   beforeUs: z.number(),
   afterUs: z.number(),
-  trials: z.array(z.looseObject({ title: z.string(), changes: z.array(z.string()) })),
+  trials: z.array(
+    z.looseObject({
+      title: z.string(),
+      changes: z.array(z.string()),
+      predictedAlone: z.array(z.object({ title: z.string(), savingUs: z.number() })).default([]),
+    }),
+  ),
   kept: z.array(z.looseObject({ byHand: z.array(z.string()) })),
   left: z.looseObject({}),
 });

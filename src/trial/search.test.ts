@@ -98,6 +98,7 @@ describe('the search', () => {
   it('needs one run where all goes well', async () => {
     const { runs, kept, result } = await searched({ leads });
     expect([runs, kept, result.afterUs]).toEqual([['compile autocast cuda-graph'], runs[0], 35e3]);
+    expect(result.trials[0].predictedAlone.map(({ savingUs }) => savingUs)).toEqual([15e3, 30e3, 20e3]);
   });
 
   it('finds the change that spoils the numbers, and takes the milder one', async () => {

@@ -94,13 +94,15 @@ class Search {
   }
 
   private note(changes: readonly Change[], verdict: Trial['verdict'], rest: Partial<Trial>): void {
+    const predictedUs = (change: Change): number | null => this.agenda.leadOf(change)?.stepSavingUs ?? null;
+    const alone = changes.map((change) => ({ title: this.titleOf([change]), savingUs: predictedUs(change) ?? 0 }));
     const trial: Trial = {
       changes: changes.map(({ kind }) => kind),
       title: this.titleOf(changes),
       verdict,
       reason: null,
-      // Savings overlap, so their sum is no prediction.
-      predictedSavingUs: changes.length === 1 ? (this.agenda.leadOf(changes[0]!)?.stepSavingUs ?? null) : null,
+      predictedSavingUs: changes.length === 1 ? predictedUs(changes[0]!) : null,
+      predictedAlone: changes.length > 1 ? alone.filter(({ savingUs }) => savingUs > 0) : [],
       predictedEarlier: this.shown.run !== this.best,
       measuredSavingUs: null,
       stepUs: null,

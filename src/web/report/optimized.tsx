@@ -3,8 +3,14 @@ import type { VNode } from 'preact';
 import { useMemo } from 'preact/hooks';
 import { digits, duration, printable } from '../../core/format.ts';
 import { largest } from '../../core/numbers.ts';
-import { leftText, optimizationFacts, optimizationHeadline, verdictText } from '../../report/optimization-text.ts';
-import { type Column, figureColumn } from '../../report/terminal.ts';
+import {
+  leftText,
+  optimizationFacts,
+  optimizationHeadline,
+  predictedAloneText,
+  verdictText,
+} from '../../report/optimization-text.ts';
+import { type Column, figureColumn, ifKnown } from '../../report/terminal.ts';
 import type { Optimization, Trial } from '../../result/optimization.ts';
 import { Facts, type Figure, Figures, Problem, Section, Table, widthOf } from '../parts/blocks.tsx';
 import { optimized, type Side } from '../state/session.ts';
@@ -15,7 +21,11 @@ const TRIAL_COLUMNS: readonly Column<Trial>[] = [
   { heading: 'changes tried', wraps: true, cell: ({ title }) => title },
   { heading: 'verdict', wraps: true, cell: verdictText },
   figureColumn('step with it', ({ stepUs }) => stepUs, duration),
-  figureColumn('predicted saving', ({ predictedSavingUs }) => predictedSavingUs, duration),
+  {
+    heading: 'predicted saving',
+    wraps: true,
+    cell: (trial) => predictedAloneText(trial) ?? ifKnown(trial.predictedSavingUs, duration) ?? '–',
+  },
   figureColumn('measured saving', ({ measuredSavingUs }) => measuredSavingUs, duration),
 ];
 

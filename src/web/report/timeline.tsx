@@ -22,7 +22,10 @@ const around = (startUs: number, durationUs: number, margin: number): Stretch =>
   toUs: startUs + (1 + margin) * durationUs,
 });
 
-function inViewText(rows: readonly Row[], { fromUs, toUs }: Stretch): string {
+/** A view may reach past the trace's end, to share another's scale. Nothing is known of that part. */
+function inViewText(rows: readonly Row[], view: Stretch, endUs: number): string {
+  const { fromUs } = view;
+  const toUs = fromUs < endUs ? Math.min(view.toUs, endUs) : view.toUs;
   const [idle, efficiency] = (['idle', 'efficiency'] as const).map((kind) => rows.find((row) => row.kind === kind)!);
   const [known, unknown] = [efficiency!.index, efficiency!.unknown!].map((lane) => lane.shareOf(fromUs, toUs));
   const share =
@@ -31,7 +34,7 @@ function inViewText(rows: readonly Row[], { fromUs, toUs }: Stretch): string {
       : known! > 0
         ? `${percent(known!)} to ${percent(known! + unknown!)}`
         : 'not known';
-  return `${duration(toUs - fromUs)} in view: GPU idle ${percent(idle!.index.shareOf(fromUs, toUs))}, SM efficiency ${share}`;
+  return `${duration(view.toUs - fromUs)} in view: GPU idle ${percent(idle!.index.shareOf(fromUs, toUs))}, SM efficiency ${share}`;
 }
 
 type Launch = readonly [startUs: number, durationUs: number];
@@ -118,7 +121,10 @@ export function Timeline({ tracks, kernels, compared }: TimelineProps): VNode {
     if (found.row.kind === 'efficiency')
       return [
         'SM efficiency',
-        inViewText(rows, { fromUs: timeAt(event), toUs: timeAt(event) + usPerPx }).replace(' in view', ' here'),
+        inViewText(rows, { fromUs: timeAt(event), toUs: timeAt(event) + usPerPx }, tracks.durationUs).replace(
+          ' in view',
+          ' here',
+        ),
       ];
     const { name, kernel, startUs, durationUs } = found.row.index.spans;
     const launched = kernels[kernel[found.span]!];
@@ -197,7 +203,7 @@ export function Timeline({ tracks, kernels, compared }: TimelineProps): VNode {
     >
       <div class="caption">
         <output>
-          {inViewText(rows, view)}
+          {inViewText(rows, view, tracks.durationUs)}
           {place !== null && `; launch ${whole(place + 1)} of ${whole(launches.length)}`}
         </output>
         <Legend kernels={kernels} />
