@@ -239,24 +239,30 @@ def install(
         change.install()
     plain_call, waiting = torch.nn.Module.__call__, list(models)
     in_functions: list[tuple[torch.nn.Module, Model]] = []
-    met: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+    met: weakref.WeakKeyDictionary[torch.nn.Module, Model] = weakref.WeakKeyDictionary()
     has_forward = False
 
     def meet(model: torch.nn.Module) -> None:
         nonlocal has_forward
         how = Model(type(model).__name__, torch.is_grad_enabled(), model.training)
-        if how not in waiting or model in met:
+        earlier = met.get(model)
+        if how not in waiting or (earlier and earlier.with_gradients >= how.with_gradients):
             return
         if len(waiting) == len(models):
             has_forward = bool(forward and replace_function(forward, lambda plain: Site(plain, in_functions)))
             if step and not replace_function(step, lambda plain: Site(plain, in_functions, holds_step=True)):
                 print(f"speedups: {step.name} in {step.file} no longer calls the model", file=sys.stderr)
         waiting.remove(how)
-        met.add(model)
+        met[model], plain = how, internals.own_call(model)
+        # Its first call had no gradients, so it passed for its twin, such as a target network or a teacher.
+        if earlier:
+            waiting.append(earlier)
+            in_functions[:] = [each for each in in_functions if each[0] is not model]
+            plain = plain.call.plain if isinstance(plain, Detached) and isinstance(plain.call, Site) else plain
         if has_forward or step:
             in_functions.append((model, how))
         if not has_forward:
-            internals.replace_call(model, Detached(Site(internals.own_call(model), [(model, how)])))
+            internals.replace_call(model, Detached(Site(plain, [(model, how)])))
 
     # The patch lifts itself during a call, so inner modules never meet it. The profiler wants the name `self`.
     def outermost_call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -185,3 +185,14 @@ torch.compile(lambda x: torch.nn.functional.dropout(x).sin(), backend=show)(torc
 def test_a_dropout_that_is_off_leaves_no_op_for_a_rewrite_to_stumble_on(tmp_path):
     run = subprocess.run([sys.executable, "-c", WITHOUT_DROPOUT, tmp_path], cwd="probe", capture_output=True, text=True)
     assert run.stdout.splitlines()[-1] == "placeholder call_method output"
+
+
+def test_gradients_are_checked_where_a_step_begins_with_calls_that_get_none(install, monkeypatch):
+    install(Altering(lambda model, call, x: (out := call(x)) + (out - out.detach()) / 4))
+    checker, model = Checker("changes"), Net()
+    monkeypatch.setattr(Site, "observer", checker.call)
+    for _ in checker.note_a_step():
+        outputs = [model(torch.randn(8, 16)) for _ in range(9)]
+        outputs[-2].square().mean().backward()
+    checker.check_numbers()
+    assert [each["fromPlain"] for each in checker.errors if each["quantity"] == "gradients"] == [pytest.approx(0.25)]

@@ -27,6 +27,8 @@ CHANGED_PASSES = 3
 # A new kind of call is first traced and watched as well.
 MOST_CHANGED_PASSES = 7
 DRAWS = 5
+# Beside a step's first call, so many before the latest are kept until one of them gets gradients.
+LATEST_CALLS = 3
 # Past this, the pass in higher precision has computed something else, as with a kernel that knows only one type.
 MOST_OWN_ERROR = 0.5
 NOISE_SHARE = 0.01
@@ -71,18 +73,27 @@ class Checker:
         self.between_passes = between_passes
         self.runtime: Any = sys.modules[f"{package}.change"]
         self.changes: list[Change] = self.runtime.installed
-        self.noted: dict[Site, NotedCall] | None = None
+        self.noted: dict[Site, list[NotedCall]] | None = None
         self.loss: float | None = None
         self.errors: list[dict[str, object]] = []
         self.checked: set[Change] = {change for change in self.changes if change.checks_itself}
 
     def call(self, site: Site, args: Any, kwargs: Any) -> Any:
-        if self.noted is None or site.holds_step or site in self.noted:
+        if self.noted is None or site.holds_step:
             return site.run(args, kwargs)
-        noted = self.noted[site] = NotedCall(site.models, args, kwargs)
+        calls = self.noted.setdefault(site, [])
+        if calls and (not site.with_gradients or any(each.output_gradients for each in calls)):
+            return site.run(args, kwargs)
+        del calls[1:-LATEST_CALLS]
+        calls.append(NotedCall(site.models, args, kwargs))
         result = site.run(args, kwargs)
-        noted.watch(result)
+        calls[-1].watch(result)
         return result
+
+    def take_calls(self) -> dict[Site, NotedCall]:
+        """For each site, one that the loss was made of. An agent may act many times before it learns."""
+        noted, self.noted = self.noted or {}, None
+        return {site: max(calls, key=lambda each: bool(each.output_gradients)) for site, calls in noted.items()}
 
     def find_culprits(self, site: Site, args: Any, kwargs: Any) -> list[Change]:
         """Repeats a call that has failed, with one change off at a time. Those that compile stay off, to save time."""
@@ -138,7 +149,7 @@ class Checker:
             return None
 
     def check_numbers(self) -> None:
-        calls, self.noted = self.noted or {}, None
+        calls = self.take_calls()
         for change in self.changes:
             for each in change.compare() if change.is_on else ():
                 found = errors_of(each.quantity, each.plain, each.changed, each.exact)
@@ -161,7 +172,7 @@ class Checker:
 
     def check_draws(self) -> None:
         """With dropout on: the changed code must vary from draw to draw about as much as the script's."""
-        calls, self.noted = self.noted or {}, None
+        calls = self.take_calls()
         for site, noted in calls.items():
             changed = spread_of([noted.repeat(site.run, seed) for seed in range(DRAWS)])
             plain = spread_of([self.plain_pass(site, noted, seed) for seed in range(DRAWS)])
