@@ -84,7 +84,9 @@ def replace_call(module: torch.nn.Module, call: Callable[..., Any]) -> None:
 
 
 def hook_ids(module: torch.nn.Module) -> list[int]:
-    return [key for table in HOOK_TABLES for key in getattr(module, table)]
+    """Without those that Transformers adds when hidden states are first asked for. What they see is a result."""
+    hooks = (each for table in HOOK_TABLES for each in getattr(module, table).items())
+    return [key for key, hook in hooks if getattr(hook, "__module__", None) != "transformers.utils.output_capturing"]
 
 
 def hooks_of(modules: Sequence[torch.nn.Module]) -> list[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 
 from . import internals
 from .change import Change
@@ -13,6 +14,7 @@ from .state import OURS, is_own, package_of
 def is_scripts(hook: object) -> bool:
     while isinstance(hook, functools.partial):
         hook = hook.func
+    hook = inspect.unwrap(hook)  # type: ignore[arg-type]  # As under `@torch.no_grad()`.
     function = hook if hasattr(hook, "__code__") else type(hook).__call__
     is_ours = package_of(getattr(function, "__globals__", {})) in OURS
     return not is_ours and is_own(getattr(function, "__code__", None))

@@ -101,8 +101,10 @@ def globals_named_in(code: types.CodeType) -> frozenset[str]:
 
 
 def is_own(code: types.CodeType | None) -> bool:
-    """Whether it is the script's, and no library's."""
-    return code is not None and not code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen"))
+    """Whether it is the script's, and no library's. A library may also lie in the user's or the system's packages."""
+    if code is None or code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen")):
+        return False
+    return "/site-packages/" not in code.co_filename and "/dist-packages/" not in code.co_filename
 
 
 def reader_of(value: Any) -> Callable[[], object] | None:

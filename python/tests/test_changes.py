@@ -8,7 +8,7 @@ import torch
 import torch.utils.checkpoint
 from torch import nn
 
-from changes import stop_recomputing
+from changes import sites, stop_recomputing
 from changes.allow_tf32 import AllowTf32
 from changes.autocast import Autocast
 from changes.channels_last import ChannelsLast
@@ -254,3 +254,36 @@ def test_activations_are_kept_for_as_many_blocks_as_the_batch_leaves_room(instal
         model(torch.ones(rows, 1)).sum().backward()
         recomputed.append(Checkpointed.runs - 4)
     assert recomputed == [3, 3, 0, 2, 4, 0]
+
+
+@pytest.mark.parametrize("file", ["train.py", "/home/a/.local/lib/python3.11/site-packages/library.py"])
+def test_a_hook_is_the_scripts_by_where_it_was_written(install, file):
+    model = Net()
+    model.register_forward_hook(torch.no_grad()(eval(compile("lambda *_: None", file, "eval"), {})))
+    change = install(Autocast(torch.bfloat16))
+    model(torch.ones(4))
+    assert change.uses == (file != "train.py")
+
+
+@pytest.mark.parametrize("make", [lambda: Autocast(torch.bfloat16), NoGrad, Compile])
+def test_the_changes_stay_when_transformers_is_asked_for_hidden_states(install, make):
+    from transformers import BertConfig, BertModel
+
+    config = BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
+    model, words = BertModel(config).eval(), torch.arange(6).view(2, 3)
+    expected = copy.deepcopy(model)(words, output_hidden_states=True).hidden_states
+    change = install(make(), model="BertModel", training=False)
+    found = [model(words, output_hidden_states=True).hidden_states for _ in range(4)][-1]
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0.02)
+    assert change.reason is None and change.uses >= 3
+
+
+def test_a_model_that_first_acts_without_gradients_is_not_taken_for_its_target_network(install):
+    online, target, x = Net(), Net(), torch.randn(8, 4)
+    expected = online(x)
+    sites.install([Autocast(torch.bfloat16)], [sites.Model("Net"), sites.Model("Net", with_gradients=False)])
+    for _ in range(2):
+        with torch.no_grad():
+            acted, aimed = online(x), target(x)
+        trained = online(x)
+    assert [torch.equal(each, expected) for each in (acted, aimed, trained)] == [True, False, False]
