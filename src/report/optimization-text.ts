@@ -1,5 +1,5 @@
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
-import type { NumberCheck, Optimization, Trial } from '../result/optimization.ts';
+import { type NumberCheck, type Optimization, type Trial, WAS_STOPPED } from '../result/optimization.ts';
 import { type Fact, facts, ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
 const MOST_IDLE_SHARE = 0.1;
@@ -57,6 +57,7 @@ export function leftText(result: Optimization): string | null {
       ({ changes, stepUs, verdict }) =>
         changes.length === 1 && !isKept(changes[0]!) && (stepUs === null || verdict !== 'no-gain'),
     )
+    .filter(({ reason }) => reason !== WAS_STOPPED)
     .map(({ title, reason }) => `${title} (${reason})`);
   const inTheWay = obstacles.length > 0 ? ` Not possible here: ${[...new Set(obstacles)].join('; ')}.` : '';
   return lost.length > 0 ? `Still, ${listed(lost)}.${inTheWay}` : null;

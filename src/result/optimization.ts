@@ -2,6 +2,9 @@
 
 export const QUANTITIES = ['losses', 'outputs', 'gradients', 'gradient-norms', 'updates', 'dropout'] as const;
 
+/** The reason of a trial that had nothing against it but the clock. */
+export const WAS_STOPPED = 'the search was stopped';
+
 export interface NumberCheck {
   readonly quantity: (typeof QUANTITIES)[number];
   /**

@@ -1,5 +1,5 @@
 import { describe, expect, it } from 'vitest';
-import { optimizationText } from '../report/optimization-text.ts';
+import { leftText, optimizationText } from '../report/optimization-text.ts';
 import { terminal } from '../report/terminal.ts';
 import { CHANGES } from './changes/index.ts';
 import { type Bench, type Run, search } from './search.ts';
@@ -16,6 +16,7 @@ interface World {
   readonly facts?: object;
   readonly declines?: (kind: string, kinds: string[]) => boolean;
   readonly crashes?: string;
+  readonly isStopped?: boolean;
   readonly spoils?: string;
   readonly unchecked?: string;
   readonly make?: string[];
@@ -75,6 +76,7 @@ async function searched(world: World) {
     async run(changes) {
       const kinds = changes.map(({ kind }) => kind);
       runs.push(kinds.join(' '));
+      if (world.isStopped) return 'stopped';
       return kinds.includes(world.crashes) ? { failure: 'crashed' } : disturbed(runOf(kinds));
     },
     prepare: async () => null,
@@ -110,6 +112,11 @@ describe('the search', () => {
   it.each(['compile', 'autocast'])('finds that %s crashes, and keeps the rest', async (crashes) => {
     const { kept } = await searched({ leads, crashes });
     expect(kept).toBe(crashes === 'compile' ? 'autocast cuda-graph' : 'compile cuda-graph allow-tf32');
+  });
+
+  it('does not call a change impossible that only the clock kept it from', async () => {
+    const { result } = await searched({ leads: { 'cuda-graph': 60 }, isStopped: true });
+    expect(leftText(result)).toBe('Still, the GPU is idle for 50% of the step.');
   });
 
   it('runs a second pair where a stall hides a large gain', async () => {

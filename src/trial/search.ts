@@ -1,5 +1,5 @@
 // Tries all the changes that the diagnosis suggests in one run, and splits them only where that run goes wrong.
-import type { NumberCheck, Trial } from '../result/optimization.ts';
+import { type NumberCheck, type Trial, WAS_STOPPED } from '../result/optimization.ts';
 import { Agenda, type Choices } from './agenda.ts';
 import type { Change } from './changes/change.ts';
 import type { Diagnosis } from './diagnosis.ts';
@@ -191,7 +191,7 @@ class Search {
     const added = this.agenda.inOrder(without(changes, this.kept));
     if (!(await this.isPrepared(added))) return null;
     const run = await this.run(this.agenda.inOrder(changes), { label: this.titleOf(added.length ? added : changes) });
-    if (run === 'stopped') return this.note(added, 'not-tried', { reason: 'the search was stopped' });
+    if (run === 'stopped') return this.note(added, 'not-tried', { reason: WAS_STOPPED });
     if (!isRun(run)) return this.reject(added, 'failed', { reason: run.failure });
     const failure = run.states.find(({ hasFailed }) => hasFailed);
     if (failure) return this.reject(added, 'failed', { reason: failure.reason });
@@ -217,7 +217,7 @@ class Search {
       this.note(added, 'kept', { ...figures, reason });
       await this.keep(working, run, figures.numbers);
       if (proof !== true) this.lastPair = proof;
-    } else if (this.stopped) this.note(added, 'not-tried', { reason: 'the search was stopped' });
+    } else if (this.stopped) this.note(added, 'not-tried', { reason: WAS_STOPPED });
     else if (loses(times)) this.reject(added, 'no-gain', { ...figures, reason: 'slower' });
     else {
       const reason = mayWin ? 'a second pair of runs did not show it' : 'within the noise';
