@@ -27,6 +27,11 @@ def is_odd_head(module: torch.nn.Module) -> bool:
     )
 
 
+def rates_in(block: torch.nn.Module) -> list[float]:
+    """Such as that of stochastic depth, which grows from block to block. Dynamo would stop at the eighth."""
+    return [value for module in block.modules() for value in vars(module).values() if type(value) is float]
+
+
 class CompileBlocks(Compiler):
     kind = "compile-blocks"
 
@@ -47,7 +52,7 @@ class CompileBlocks(Compiler):
         for module in modules:
             name = type(module).__name__
             if name in self.blocks or is_odd_head(module):
-                kind = (name, *(weight.shape for weight in module.parameters()))
+                kind = (name, *(weight.shape for weight in module.parameters()), *rates_in(module))
                 compiled[kind] = compiled.get(kind) or traced(self, site, f"{name}_{len(compiled)}")
                 internals.replace_call(module, Detached(self.around(internals.own_call(module), compiled[kind])))
             # Where the models of Transformers keep their loss.

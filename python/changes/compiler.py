@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import types
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -47,6 +48,8 @@ def traced(change: Change, site: Site, name: str) -> Call:
     compiled: Call | None = None
     dynamic = getattr(change, "dynamic", False)
     internals.configure_dynamo(dynamic)
+    # Dynamo keeps each backend for good, and a model that the script deletes must be freed.
+    site = cast(Site, weakref.proxy(site))
 
     def call(function: Call, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -196,7 +199,7 @@ class Differentiated(torch.autograd.Function):
         ctx.tensor_places = [place for place, x in enumerate(inner) if isinstance(x, torch.Tensor)]
         ctx.piece, ctx.inner = piece, [x for x, _ in pairs]
         ctx.leaves = [x for x in leaves if isinstance(x, torch.Tensor)]
-        ctx.earlier = EarlierCall(piece.plain, inputs, {})
+        ctx.earlier, ctx.models = EarlierCall(piece.plain, inputs, {}), weakref.WeakSet(piece.site.models)
         return tuple(outputs)
 
     @staticmethod
@@ -207,7 +210,7 @@ class Differentiated(torch.autograd.Function):
         if inner is None or torch.is_grad_enabled():
             for change in (piece.change, *piece.rewrites):
                 change.give_way("the script differentiates a pass twice")
-            found = earlier.gradients([], given, [buffer for model in piece.site.models for buffer in model.buffers()])
+            found = earlier.gradients([], given, [buffer for model in ctx.models for buffer in model.buffers()])
         else:
             found = piece.kept(gradients_of(inner, given, leaves))
         # The compiled pass gives zeros where autograd gives None, and an optimiser would decay those weights.

@@ -72,7 +72,7 @@ class CausalProof:
 
     def __init__(self, mask_of: Call, places: list[int], site: Site) -> None:
         self.mask_of, self.places, self.site = mask_of, places, site
-        self.answers: dict[object, tuple[list[weakref.ref[torch.Tensor]], bool]] = {}
+        self.answers: dict[object, tuple[list[weakref.ref[torch.Tensor]], object, bool]] = {}
 
     @staticmethod
     def of(found: Attention, graph: GraphModule, is_buffer: list[bool], site: Site) -> CausalProof | None:
@@ -102,12 +102,12 @@ class CausalProof:
 
     def __call__(self, inputs: Sequence[Any]) -> bool:
         buffers = [inputs[place] for place in self.places]
-        key = tuple((id(buffer), buffer.data_ptr(), version_of(buffer)) for buffer in buffers)
+        key, writes = tuple(map(id, buffers)), [(buffer.data_ptr(), version_of(buffer)) for buffer in buffers]
         known = self.answers.get(key)
-        if known is None or any(reference() is None for reference in known[0]):
-            known = self.answers[key] = list(map(weakref.ref, buffers)), self.mask_of(*buffers)
+        if known is None or known[1] != writes or any(reference() is None for reference in known[0]):
+            known = self.answers[key] = list(map(weakref.ref, buffers)), writes, self.mask_of(*buffers)
             self.site.constants.update((id(buffer), buffer) for buffer in buffers)
-        return known[1]
+        return known[2]
 
 
 def is_causal(mask: torch.Tensor, length: int) -> bool:

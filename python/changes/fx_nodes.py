@@ -12,7 +12,9 @@ from torch.fx.proxy import GraphAppendingTracer
 
 from .internals import example_of
 
-IN_PLACE_OPERATORS = frozenset({"setitem", "iadd", "isub", "imul", "itruediv", "imatmul", "ipow"})
+IN_PLACE_OPERATORS = frozenset(
+    {"setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "imatmul", "ipow", "iand", "ior", "ixor"}
+)
 
 
 def placeholders(graph: GraphModule) -> list[Node]:
@@ -32,7 +34,8 @@ def argument(node: Node, place: int, name: str, default: Any = None) -> Any:
 
 def is_in_place(node: Node) -> bool:
     name = op_of(node)
-    return name in IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")) or "out" in node.kwargs
+    is_by_name = name in IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+    return is_by_name or "out" in node.kwargs or bool(node.kwargs.get("inplace"))
 
 
 def rate_of(dropout: Node) -> Any:

@@ -1,8 +1,10 @@
 """The compiler's code generation is left out, as it takes minutes. Dynamo and its autograd are the real ones."""
 
 import copy
+import gc
 import io
 import math
+import weakref
 
 import minds
 import pytest
@@ -154,7 +156,13 @@ def with_a_ban(logits, ids):
     return nn.functional.cross_entropy(logits.flatten(0, 1), ids)
 
 
+def with_a_cap(logits, ids):
+    nn.functional.hardtanh(logits, -0.1, 0.1, inplace=True)
+    return nn.functional.cross_entropy(logits.flatten(0, 1), ids)
+
+
 LOSSES = {
+    "capped": with_a_cap,
     "plain": lambda logits, ids: nn.functional.cross_entropy(logits.float().view(-1, 1027), ids, ignore_index=2),
     "smoothed": lambda logits, ids: nn.functional.cross_entropy(logits.flatten(0, 1), ids, label_smoothing=0.3),
     "soft": lambda logits, ids: nn.functional.cross_entropy(logits.flatten(0, 1), torch.ones(6, 1027) / 1027),
@@ -280,3 +288,25 @@ def test_a_rewrite_that_fails_leaves_the_compiler_its_gain(install, monkeypatch)
     for _ in range(3):
         torch.testing.assert_close(model(x), expected)
     assert "ZeroDivisionError" in padding.reason and (compiler.uses, compiler.reason) == (1, None)
+
+
+class Deep(nn.Sequential):
+    def __init__(self, count):
+        super().__init__(*(Block().append(nn.Dropout(depth / 100)) for depth in range(count)))
+
+
+def test_blocks_whose_rates_differ_are_all_compiled(install):
+    model, change = Deep(10), install(CompileBlocks(["Block"], dynamic=True), model="Deep")
+    model(torch.ones(2, 4)), model(torch.ones(2, 4))
+    assert change.uses == 10
+
+
+@pytest.mark.parametrize("make", [Compile, lambda: CompileBlocks(["Block"])])
+def test_a_model_that_the_script_deletes_is_freed(install, make):
+    model, change = Deep(2), install(make(), model="Deep")
+    for _ in range(3):
+        model(torch.ones(2, 4)).sum().backward()
+    weight = weakref.ref(model[0][0].weight)
+    del model
+    gc.collect()
+    assert change.uses >= 2 and weight() is None
