@@ -287,3 +287,21 @@ def test_a_model_that_first_acts_without_gradients_is_not_taken_for_its_target_n
             acted, aimed = online(x), target(x)
         trained = online(x)
     assert [torch.equal(each, expected) for each in (acted, aimed, trained)] == [True, False, False]
+
+
+class Carrying(Net):
+    state = None
+
+    def forward(self, x):
+        out = self.seen["out"] = super().forward(x if self.state is None else self.state[0])
+        self.state = out.detach(), self.own
+        return out
+
+
+def test_a_state_that_a_model_carries_still_suits_an_evaluation(install):
+    model, x = Carrying(), torch.ones(4)
+    model.seen, model.own = {}, torch.ones(1).half()
+    install(Autocast(torch.bfloat16), model="Carrying")
+    for _ in range(2):
+        assert model.train()(x) is model.seen["out"]
+        assert model.eval()(x).dtype == torch.float32 and model.state[1] is model.own

@@ -1,11 +1,14 @@
 """The errors that the probe reports for a change. src/trial/numbers.test.ts tests the limits."""
 
+import collections
+import dataclasses
 import subprocess
 import sys
 
 import pytest
 import torch
 from torch import nn
+from torch.distributions import Independent, Normal
 from torch.utils.checkpoint import checkpoint
 from warpsight_probe import exact
 from warpsight_probe.checker import Checker
@@ -196,3 +199,33 @@ def test_gradients_are_checked_where_a_step_begins_with_calls_that_get_none(inst
         outputs[-2].square().mean().backward()
     checker.check_numbers()
     assert [each["fromPlain"] for each in checker.errors if each["quantity"] == "gradients"] == [pytest.approx(0.25)]
+
+
+class Table(dict):
+    __getattr__ = dict.__getitem__
+
+
+WRAPPERS = {
+    "dataclass": (dataclasses.make_dataclass("Output", ["values"]), lambda result: result.values),
+    "own-dictionary": (lambda x: Table(logits=x), lambda result: result.logits),
+    "user-dictionary": (lambda x: collections.UserDict(logits=x), lambda result: result["logits"]),
+    "distribution": (lambda x: Independent(Normal(x, 1.0), 1), lambda result: result.mean),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_wrapped_result_has_the_scripts_type_and_is_checked(install, monkeypatch, name):
+    class Wrapping(Net):
+        def forward(self, x):
+            return wrap(super().forward(x))
+
+    (wrap, unwrap), model = WRAPPERS[name], Wrapping()
+    install(Autocast(torch.bfloat16), model="Wrapping")
+    checker = Checker("changes")
+    monkeypatch.setattr(Site, "observer", checker.call)
+    for _ in checker.note_a_step():
+        values = unwrap(model(torch.randn(64, 16)))
+        (values - 1).square().mean().backward()
+    checker.check_numbers()
+    errors = {each["quantity"] for each in checker.errors if 2**-12 < each["fromPlain"] < 0.1}
+    assert values.dtype == torch.float32 and errors >= {"outputs", "gradients"}

@@ -7,11 +7,14 @@ import copy
 import functools
 import random
 import sys
+import types
+from collections import UserDict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import torch
+from torch.distributions import Distribution
 
 from . import internals
 from .devices import generators
@@ -26,6 +29,20 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed)
+
+
+def outputs_in(result: Any) -> list[torch.Tensor]:
+    """Also those in a dataclass, a distribution or a dictionary of the script's own class."""
+    found: list[torch.Tensor] = []
+    for leaf in internals.leaves_of(result):
+        is_record = is_dataclass(leaf) or isinstance(leaf, (types.SimpleNamespace, UserDict, Distribution))
+        if isinstance(leaf, torch.Tensor):
+            found.append(leaf)
+        elif isinstance(leaf, dict):
+            found += outputs_in(dict(leaf))
+        elif is_record and not isinstance(leaf, (type, torch.nn.Module)):
+            found += outputs_in(getattr(leaf, "__dict__", {}))
+    return found
 
 
 def copy_of(value: Any) -> Any:
@@ -99,7 +116,7 @@ class NotedCall:
             if (gradient := gradients[number]) is not None:
                 self.output_gradients[place] = gradient.detach().clone()
 
-        for place, output in enumerate(internals.tensors_in(result)):
+        for place, output in enumerate(outputs_in(result)):
             if output.requires_grad:
                 edge = torch.autograd.graph.get_gradient_edge(output)
                 edge.node.register_prehook(functools.partial(note, place, edge.output_nr))
@@ -119,7 +136,7 @@ class NotedCall:
                     for kind, (was_on, dtype) in self.autocast.items():
                         if was_on or (was_on, dtype) != autocast_of(kind):
                             modes.enter_context(torch.autocast(kind, dtype, enabled=was_on and not within))
-                    outputs = internals.tensors_in(call(args, kwargs))
+                    outputs = outputs_in(call(args, kwargs))
             pairs = [(outputs[place], gradient) for place, gradient in self.output_gradients.items()]
             if pairs:
                 backward: Callable[..., None] = internals.backward_within_modes if within else torch.autograd.backward

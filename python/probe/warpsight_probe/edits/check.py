@@ -26,7 +26,7 @@ from ..checker import compared
 from ..devices import is_capturing
 from ..dropout import turn_dropout_off
 from ..exact import in_high_precision
-from ..passes import NotedCall, seed_everything
+from ..passes import NotedCall, outputs_in, seed_everything
 from ..patches import Patches
 from .comparison import Comparison
 from .record import ROUNDING, Incomparable, Record, Samples
@@ -129,7 +129,7 @@ class EditCheck:
         result = call(*args, **kwargs)
         if noted:
             noted.watch(result)
-        outputs = [x for x in internals.tensors_in(result) if x.numel()][:MOST_OUTPUTS]
+        outputs = [x for x in outputs_in(result) if x.numel()][:MOST_OUTPUTS]
         self.record.outputs.setdefault(name, []).extend(map(sampled, outputs))
         return result
 
