@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -122,6 +123,31 @@ def gradient_hook_table(tensor: Any) -> dict[int, Any]:
 def has_chosen_inputs() -> bool:
     """Whether this backward pass is for given tensors, as that of `autograd.grad` is."""
     return not torch.autograd._is_checkpoint_valid()
+
+
+# Of each backward pass that is running, the tensors whose gradients it was asked for.
+chosen_inputs: list[Sequence[object]] = []
+
+
+@functools.cache
+def note_chosen_inputs() -> None:
+    autograd: Any = torch.autograd
+    plain = autograd._engine_run_backward
+
+    def run(outputs: Any, gradients: Any, retains: bool, creates: bool, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        chosen_inputs.append(inputs)
+        try:
+            return plain(outputs, gradients, retains, creates, inputs, *args, **kwargs)
+        finally:
+            del chosen_inputs[next(place for place, each in enumerate(chosen_inputs) if each is inputs)]
+
+    autograd._engine_run_backward = run
+
+
+def may_be_chosen(tensor: torch.Tensor) -> bool:
+    """Whether this backward pass is for that tensor. It may be if it was not noted, or if it names an edge."""
+    chosen = [x for inputs in chosen_inputs for x in inputs]
+    return has_chosen_inputs() and (not chosen or any(x is tensor or not torch.is_tensor(x) for x in chosen))
 
 
 def is_transformed() -> bool:

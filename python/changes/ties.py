@@ -71,6 +71,7 @@ class Ties:
             self.sources[key] = sources_among(tensors)
         if not self.sources[key]:
             return result
+        internals.note_chosen_inputs()
         shared = SharedByTies(self.site)
         tied: dict[int, torch.Tensor] = {}
         for place, sources in self.sources[key].items():
@@ -99,7 +100,7 @@ class Source:
 
     def is_watched(self) -> bool:
         tensor = self.tensor()
-        return bool(self.hooks) or (tensor is not None and (tensor.retains_grad or internals.has_chosen_inputs()))
+        return bool(self.hooks) or (tensor is not None and (tensor.retains_grad or internals.may_be_chosen(tensor)))
 
 
 class SharedByTies:

@@ -50,6 +50,9 @@ def asked(case, model):
             del features, maps
         if step >= TURN and case == "penalty":
             loss = loss + 10 * torch.autograd.grad(loss, features, create_graph=True)[0].square().sum()
+        if case == "elsewhere":
+            seen += torch.autograd.grad(loss, model.body.weight)
+            continue
         loss.backward()
         if step >= TURN:
             seen += [weight.grad for weight in model.parameters()]
@@ -71,9 +74,11 @@ def test_it_gets_the_whole_gradient(install, make, case):
 
 
 @pytest.mark.parametrize("make", CHANGES)
-def test_the_changes_stay_while_it_does_not_ask(install, make):
+@pytest.mark.parametrize("case", ["nothing", "elsewhere"])
+def test_the_changes_stay_while_it_does_not_ask(install, make, case):
+    expected = asked(case, Net().to(DEVICE))
     change = install(make())
-    asked("nothing", Net().to(DEVICE))
+    torch.testing.assert_close(asked(case, Net().to(DEVICE)), expected, atol=0.05, rtol=0.05)
     assert change.is_on and change.reason is None and change.uses >= 5
 
 
