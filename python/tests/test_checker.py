@@ -229,3 +229,22 @@ def test_a_wrapped_result_has_the_scripts_type_and_is_checked(install, monkeypat
     checker.check_numbers()
     errors = {each["quantity"] for each in checker.errors if 2**-12 < each["fromPlain"] < 0.1}
     assert values.dtype == torch.float32 and errors >= {"outputs", "gradients"}
+
+
+IN_TWO_LAYOUTS = """
+import torch
+from warpsight_probe.dropout import turn_dropout_off
+x = torch.ones(2, 3, 4, 4)
+torch.manual_seed(0)
+expected = torch.randn_like(x)
+turn_dropout_off()
+noisy = lambda x: torch.nn.functional.dropout(torch.randn_like(x))
+for draw in (noisy, torch.compile(noisy, backend="eager", fullgraph=True)):
+    torch.manual_seed(0)
+    print(torch.equal(draw(x.to(memory_format=torch.channels_last)), expected))
+"""
+
+
+def test_noise_is_the_same_in_either_layout_while_numbers_are_compared():
+    run = subprocess.run([sys.executable, "-c", IN_TWO_LAYOUTS], cwd="probe", capture_output=True, text=True)
+    assert run.stdout.split() == ["True", "True"], run.stderr

@@ -11,6 +11,19 @@ from torch.nn import functional
 from . import internals
 
 DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+DRAWS_BY_LAYOUT = ("rand_like", "randn_like")
+
+
+def in_any_layout(draw: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """Noise is drawn in the order of memory, so a diffusion model would get other noise under channels-last."""
+
+    def draw_alike(input: torch.Tensor, **kwargs: Any) -> torch.Tensor:
+        if kwargs.get("memory_format") or input.dim() != 4 or input.is_contiguous():
+            return draw(input, **kwargs)
+        noise = draw(input, **{**kwargs, "memory_format": torch.contiguous_format})
+        return noise.contiguous(memory_format=torch.channels_last) if input.stride(1) == 1 else noise
+
+    return draw_alike
 
 
 def turn_dropout_off(hear: Callable[[str, float, int], None] | None = None) -> None:
@@ -46,5 +59,6 @@ def turn_dropout_off(hear: Callable[[str, float, int], None] | None = None) -> N
 
     dropouts = {name: stand_in(name) for name in DROPOUTS}
     internals.replace_unlisted(functional, {**dropouts, "scaled_dot_product_attention": attention})
+    internals.replace_unlisted(torch, {name: in_any_layout(getattr(torch, name)) for name in DRAWS_BY_LAYOUT})
     for kind in (torch.nn.RNNBase, torch.nn.MultiheadAttention):
         kind.__init__ = without_rate(kind.__init__)

@@ -73,8 +73,8 @@ def replace_unlisted(module: object, stand_ins: dict[str, Any]) -> None:
     originals, forget = {name: getattr(module, name) for name in stand_ins}, rules.clear_lru_cache
 
     def list_again() -> None:
-        forget()
         vars(module).update(originals)
+        forget()
         rules.get_torch_obj_rule_map()
         vars(module).update(stand_ins)
 

@@ -113,7 +113,7 @@ export const padVocabulary: Change = {
 
 export const withLoss: Change = {
   kind: 'with-loss',
-  title: ({ facts }) => `all of ${facts.forwardFunction?.name}()`,
+  title: ({ facts }) => (facts.forwardFunction ? `all of ${facts.forwardFunction.name}()` : 'the loss with the model'),
   placement: ({ facts: { forwardFunction: found } }) =>
     `forward=Function(${pythonText(found!.file)}, ${pythonText(found!.name)})`,
   byHand: ({ facts }) => [`# Put these around all of ${facts.forwardFunction?.name}(), and not only the model.`],

@@ -38,7 +38,7 @@ export const cudaGraph: Change = {
 
 export const graphStep: Change = {
   kind: 'graph-step',
-  title: ({ facts }) => `one CUDA graph of ${facts.stepFunction?.name ?? 'the step'}()`,
+  title: ({ facts }) => `one CUDA graph of ${facts.stepFunction ? `${facts.stepFunction.name}()` : 'the step'}`,
   python: { module: 'graph_step', make: () => 'GraphStep()' },
   placement: ({ facts: { stepFunction: found } }) =>
     `step=Function(${pythonText(found!.file)}, ${pythonText(found!.name)})`,
