@@ -126,7 +126,7 @@ def has_chosen_inputs() -> bool:
 
 
 # Of each backward pass that is running, the tensors whose gradients it was asked for.
-chosen_inputs: list[Sequence[object]] = []
+chosen_inputs: dict[object, Sequence[object]] = {}
 
 
 @functools.cache
@@ -135,18 +135,19 @@ def note_chosen_inputs() -> None:
     plain = autograd._engine_run_backward
 
     def run(outputs: Any, gradients: Any, retains: bool, creates: bool, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        chosen_inputs.append(inputs)
+        key = object()
+        chosen_inputs[key] = inputs
         try:
             return plain(outputs, gradients, retains, creates, inputs, *args, **kwargs)
         finally:
-            del chosen_inputs[next(place for place, each in enumerate(chosen_inputs) if each is inputs)]
+            del chosen_inputs[key]
 
     autograd._engine_run_backward = run
 
 
 def may_be_chosen(tensor: torch.Tensor) -> bool:
     """Whether this backward pass is for that tensor. It may be if it was not noted, or if it names an edge."""
-    chosen = [x for inputs in chosen_inputs for x in inputs]
+    chosen = [x for inputs in list(chosen_inputs.values()) for x in inputs]
     return has_chosen_inputs() and (not chosen or any(x is tensor or not torch.is_tensor(x) for x in chosen))
 
 
