@@ -18,6 +18,7 @@ from .patches import Patches
 # The functions on the stack are noted in so many steps. Holding their frames any longer would hold their tensors.
 STEPS_WITH_STACKS = 3
 FEWEST_VOCABULARY_WORDS = 1024
+LEAST_SHARE_OF_STEPS = 1 / 3
 FUSABLE = (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
 CONTAINERS = (torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ModuleDict)
 
@@ -46,6 +47,7 @@ class Survey:
     def restart(self) -> None:
         self.steps, self.calls_in_step, self.fetch_s = -1, 0, 0.0
         self.models: dict[int, tuple[torch.nn.Module, dict[str, Any]]] = {}
+        self.steps_called: dict[int, set[int]] = {}
         self.shapes: dict[tuple[int, int], set[object]] = {}
         self.draws = self.takes_mask = self.generates = False
         self.function_finder: FunctionFinder | None = FunctionFinder()
@@ -80,6 +82,7 @@ class Survey:
         if self.steps < 0 or known["withGradients"] > how["withGradients"]:
             return call(*args, **kwargs)
         self.models[id(inner)] = inner, how
+        self.steps_called.setdefault(id(inner), set()).add(self.steps)
         self.calls_in_step += 1
         shapes = tuple(tensor.shape for tensor in internals.tensors_in((args, kwargs)))
         self.shapes.setdefault((id(inner), self.calls_in_step), set()).add(shapes)
@@ -95,12 +98,20 @@ class Survey:
     def shapes_vary(self) -> bool:
         return any(len(seen) > 2 for seen in self.shapes.values())
 
+    def models_of_a_step(self) -> list[tuple[torch.nn.Module, dict[str, Any]]]:
+        """Beside a model that trains, one that runs seldom and without gradients is evaluated, as an average is."""
+        trains = any(how["withGradients"] for _, how in self.models.values())
+        fewest = max(2, self.steps * LEAST_SHARE_OF_STEPS) if trains and self.steps > 2 else 0
+        regular = {key for key, steps in self.steps_called.items() if len(steps) >= fewest}
+        return [(model, how) for key, (model, how) in self.models.items() if how["withGradients"] or key in regular]
+
     def facts(self, source: object, warm_s: float) -> dict[str, object]:
-        models = [model for model, _ in self.models.values()]
+        described = self.models_of_a_step()
+        models = [model for model, _ in described]
         blocks = Counter(type(block).__name__ for model in models for block in repeated_blocks(model))
         widths = (m.out_features for model in models for m in model.modules() if isinstance(m, torch.nn.Linear))
         return {
-            "models": [how for _, how in self.models.values()],
+            "models": [how for _, how in described],
             **self.functions,
             "blocks": [{"name": name, "count": count} for name, count in blocks.items()],
             "hasOddVocabulary": any(width >= FEWEST_VOCABULARY_WORDS and width % 8 for width in widths),
