@@ -16,6 +16,7 @@ from warpsight_probe.measure import is_steady, steps_to_whole_periods
 from warpsight_probe.one_offs import OneOffs
 from warpsight_probe.patches import Patches
 from warpsight_probe.steps import StepFinder
+from warpsight_probe.survey import Survey
 
 from changes import internals
 
@@ -200,3 +201,16 @@ with torch.profiler.profile(with_stack=True):
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[1] / "probe", capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def test_a_teacher_belongs_to_the_step_and_an_average_that_is_sampled_now_and_then_does_not():
+    student, teacher, average = nn.Linear(4, 4), nn.LayerNorm(4), nn.PReLU()
+    with Patches() as patches:
+        survey = Survey(patches)
+    for step in range(6):
+        survey.boundary()
+        survey.outermost_call(student, student, (X,), {})
+        with torch.no_grad():
+            for model in [teacher] * (step % 2) + [average] * (50 if step == 1 else 0):
+                survey.outermost_call(model, model, (X,), {})
+    assert [how["name"] for how in survey.facts(None, 1)["models"]] == ["Linear", "LayerNorm"]
