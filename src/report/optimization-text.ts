@@ -93,7 +93,8 @@ export function numbersText(numbers: readonly NumberCheck[]): string {
   const values = numbers.filter(({ quantity }) => quantity !== 'dropout');
   if (values.length === 0)
     return 'No change alters the arithmetic. A batch from a worker was compared with the same from the script.';
-  const dropout = numbers.length > values.length ? ' Dropout was off for that, and is as strong as before.' : '';
+  const dropout =
+    numbers.length > values.length ? ' Any dropout was off for that, and the random draws vary as much as before.' : '';
   return `On the same weights and inputs the two differ in ${listed(values.map(checkText))}.${dropout}`;
 }
 
@@ -113,7 +114,7 @@ export function optimizationFacts(result: Optimization): Fact[] {
     [
       'Start',
       paysAfterSteps
-        ? `Compiling and setting up add ${duration(startUs)}, which pays after ${counted(paysAfterSteps, 'step')}.${cached}`
+        ? `Compiling and setting up add ${duration(startUs)}, which pays after about ${counted(Number(paysAfterSteps.toPrecision(2)), 'step')}.${cached}`
         : startUs > 1e6
           ? `Compiling and setting up add ${duration(startUs)}.`
           : 'No slower than before.',
