@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,24 +35,21 @@ class ChannelsLast(Change):
     @contextlib.contextmanager
     def moved(self, args: Any, kwargs: Any) -> Iterator[tuple[Any, Any, bool]]:
         """The script's own dictionaries and lists hold the copies for a while, so that they get the model's writes."""
+        # By the id of a tensor, its copy with that one's version. By the id of a copy or a new tuple, its original.
         copies: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
         originals: dict[int, tuple[Any, Any]] = {}
 
         def move(value: Any) -> Any:
-            moved = copy_of(value)
-            originals[id(moved)] = value, moved
+            if id(value) in copies:
+                return copies[id(value)][1]
+            moved = value
+            if isinstance(value, torch.Tensor) and (moved := self.inward(value)) is not value:
+                copies[id(value)] = value, moved, internals.version_of(moved)
+            elif isinstance(value, tuple) and any(map(operator.is_not, items := list(map(move, value)), value)):
+                moved = getattr(value, "_make", tuple)(items)
+            if moved is not value:
+                originals[id(moved)] = value, moved
             return moved
-
-        def copy_of(value: Any) -> Any:
-            if isinstance(value, tuple) and any(move(each) is not each for each in value):
-                return getattr(value, "_make", tuple)(map(move, value))
-            if (
-                isinstance(value, torch.Tensor)
-                and id(value) not in copies
-                and (copy := self.inward(value)) is not value
-            ):
-                copies[id(value)] = value, copy, internals.version_of(copy)
-            return copies[id(value)][1] if id(value) in copies else value
 
         containers = containers_in([kwargs, *args])
         replace_in(containers, move)

@@ -16,7 +16,7 @@ from . import constants, internals
 from .change import Call, Change, first_line, installed
 from .fx_nodes import argument, dropouts_in, is_in_place, placeholders
 from .own_hooks import gives_way_to_hooks
-from .recompute import EarlierCall, apart_from_each, gradients_of, taken_from
+from .recompute import EarlierCall, apart_from_each, buffers_of, gradients_of, taken_from
 from .sites import Site
 
 LARGE_OUTPUT_VALUES = 2**22
@@ -168,9 +168,11 @@ class Piece:
         for change in (self.change, *self.rewrites) if self.is_compiled else self.rewrites:
             change.uses += 1
         # PyTorch's own norm does not count its writes to them. Compiled code does, and autograd would then refuse an
-        # earlier pass of the step that was not compiled. A write through `data` is not counted.
+        # earlier pass of the step that was not compiled.
         if self.statistics:
-            inputs = tuple(x.data if place in self.statistics else x for place, x in enumerate(inputs))
+            inputs = tuple(
+                internals.without_counting(x) if place in self.statistics else x for place, x in enumerate(inputs)
+            )
         if self.fast is self.plain or not torch.is_grad_enabled():
             return self.kept(self.fast(*inputs))
         return Differentiated.apply(self, *inputs)
@@ -210,7 +212,7 @@ class Differentiated(torch.autograd.Function):
         if inner is None or torch.is_grad_enabled():
             for change in (piece.change, *piece.rewrites):
                 change.give_way("the script differentiates a pass twice")
-            found = earlier.gradients([], given, [buffer for model in ctx.models for buffer in model.buffers()])
+            found = earlier.gradients([], given, buffers_of(ctx.models))
         else:
             found = piece.kept(gradients_of(inner, given, leaves))
         # The compiled pass gives zeros where autograd gives None, and an optimiser would decay those weights.

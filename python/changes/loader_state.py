@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from . import internals
-from .state import LARGEST_COPIED_BYTES, LONGEST_FOLLOWED, State, Trace, is_own
+from .state import LARGEST_COPIED_BYTES, LONGEST_FOLLOWED, State, Trace, is_own, is_own_file
 
 
 class LoaderState(State):
@@ -66,7 +66,7 @@ def add_what_may_run(trace: Trace, roots: list[object]) -> None:
 
 def is_own_module(module: object) -> bool:
     members = getattr(module, "__dict__", {})
-    return isinstance(file := members.get("__file__"), str) and is_own(compile("", file, "exec"))
+    return isinstance(file := members.get("__file__"), str) and is_own_file(file)
 
 
 def generators_behind(values: Iterable[object]) -> Sequence[object]:

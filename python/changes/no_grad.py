@@ -10,7 +10,7 @@ import torch
 from . import internals, results
 from .change import Call, Change
 from .own_hooks import gives_way_to_hooks
-from .recompute import EarlierCall, leaves_behind
+from .recompute import EarlierCall, buffers_of, leaves_behind
 from .sites import Site, is_cache
 
 
@@ -67,7 +67,7 @@ class Later(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         ctx.change.give_way("the script uses the gradients after all")
-        buffers = [buffer for model in ctx.site.models for buffer in model.buffers()]
+        buffers = buffers_of(ctx.site.models)
         with ctx.site.busy():
             if not internals.has_chosen_inputs():
                 reach_other_leaves(ctx.earlier, ctx.weights, gradients, buffers)

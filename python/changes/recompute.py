@@ -35,6 +35,10 @@ def generator_of(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
+def buffers_of(models: Iterable[torch.nn.Module]) -> list[torch.Tensor]:
+    return [buffer for model in models for buffer in model.buffers()]
+
+
 def view_of(tensor: torch.Tensor) -> torch.Tensor:
     """It tells an argument's own gradient from what reaches it through another argument."""
     return tensor.view_as(tensor)

@@ -100,11 +100,15 @@ def globals_named_in(code: types.CodeType) -> frozenset[str]:
     return names.union(names_in(code)) if "globals" in names else names
 
 
-def is_own(code: types.CodeType | None) -> bool:
+def is_own_file(file: str) -> bool:
     """Whether it is the script's, and no library's. A library may also lie in the user's or the system's packages."""
-    if code is None or code.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen")):
+    if file.startswith((*LIBRARY_FOLDERS, "<frozen")):
         return False
-    return "/site-packages/" not in code.co_filename and "/dist-packages/" not in code.co_filename
+    return "/site-packages/" not in file and "/dist-packages/" not in file
+
+
+def is_own(code: types.CodeType | None) -> bool:
+    return code is not None and is_own_file(code.co_filename)
 
 
 def reader_of(value: Any) -> Callable[[], object] | None:

@@ -15,7 +15,7 @@ import torch
 
 from . import internals, results
 from .change import Call, is_capturing
-from .recompute import EarlierCall, gradients_of, nodes_behind
+from .recompute import EarlierCall, buffers_of, gradients_of, nodes_behind
 
 if TYPE_CHECKING:
     from .sites import Site
@@ -135,7 +135,7 @@ class Tie(torch.autograd.Function):
         for change in shared.site.changes if watched else ():
             change.give_way("the script asks for the gradient at a result that another is computed from")
         if watched and earlier:
-            tensors = earlier.repeat([buffer for model in shared.site.models for buffer in model.buffers()])[1]
+            tensors = earlier.repeat(buffers_of(shared.site.models))[1]
             inner = gradients_of(
                 [tensors[ctx.place]], [gradient], [tensors[at] for at in watched], torch.is_grad_enabled()
             )

@@ -21,6 +21,9 @@ export const shownStepUs = (savings: Savings, steps: Report['steps']): number | 
 /** What findings are ranked by. Those with no price come last. */
 export const rankingUs = (savings: Savings): number => shownStepSaving(savings)?.expected ?? -Number.MAX_VALUE;
 
+/** The time for which the GPU works in a step. */
+export const busyUsOf = ({ durationUs, idleUs }: NonNullable<Report['steps']['mean']>): number => durationUs - idleUs;
+
 /** What a saving is shown as a share of. A cold step's length says nothing, so there it is the GPU's own time. */
 export const savingBasisUs = (savings: Savings, steps: Report['steps']): number =>
-  steps.startUp?.isAll ? steps.mean!.durationUs - steps.mean!.idleUs : shownStepUs(savings, steps)!;
+  steps.startUp?.isAll ? busyUsOf(steps.mean!) : shownStepUs(savings, steps)!;

@@ -1,5 +1,6 @@
 // What the search takes from a run's report.
 import type { Finding, Report } from '../result/report.ts';
+import { busyUsOf } from '../result/savings.ts';
 
 export interface Diagnosis {
   readonly findings: readonly Finding[];
@@ -21,7 +22,7 @@ export function diagnosisOf({ findings: advised, heldBack, warnings, steps, floo
     warnings.some(({ code }) => code === 'own-kernels') && findings.find(({ fix }) => fix === 'pad-dimension');
   return {
     findings: padding ? [...findings, { ...padding, action: { kind: 'emit-kernels' } }] : findings,
-    busyUs: steps.mean && steps.mean.durationUs - steps.mean.idleUs,
+    busyUs: steps.mean && busyUsOf(steps.mean),
     floorShare: (floors.coverage ?? 0) >= LEAST_COVERAGE ? floors.shareOfTime : null,
   };
 }

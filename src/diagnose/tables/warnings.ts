@@ -5,6 +5,7 @@ import type { IdentifiedDevice } from '../../hardware/lookup.ts';
 import type { Warning } from '../../profile/profile.ts';
 import { NONE } from '../../profile/table.ts';
 import type { Report } from '../../result/report.ts';
+import { busyUsOf } from '../../result/savings.ts';
 import { applicableWarnings } from '../../result/warnings.ts';
 import type { FixContext } from '../advice/fix.ts';
 import { triesAlgorithms } from '../steps/start-up.ts';
@@ -44,7 +45,7 @@ function lossMessage({ lost }: Timeline): string {
 function coldMessage(trace: Trace, { mean }: Report['steps']): string {
   const known = triesAlgorithms(trace)
     ? 'Its kernels include trials of other algorithms, so no change is advised from it.'
-    : `Only the GPU's own ${duration(mean!.durationUs - mean!.idleUs)} hold for a warm run, so savings are of GPU time alone.`;
+    : `Only the GPU's own ${duration(busyUsOf(mean!))} hold for a warm run, so savings are of GPU time alone.`;
   return `This profile is all start-up, and does not show how long a steady step takes. ${known} Run the same code twice before the profiler starts, or five times inside it.`;
 }
 

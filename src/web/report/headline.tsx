@@ -5,18 +5,14 @@ import { rangeText, savedShareText } from '../../report/findings-text.ts';
 import { loopSentences } from '../../report/loop-text.ts';
 import { doubtsOn, stepLimit } from '../../report/step-limit.ts';
 import type { Finding, Report, Savings } from '../../result/report.ts';
-import { savingBasisUs, shownStepSaving } from '../../result/savings.ts';
+import { busyUsOf, savingBasisUs, shownStepSaving } from '../../result/savings.ts';
 import { type Figure, Figures } from '../parts/blocks.tsx';
 
 function stepFigure({ steps, hasTimeline, kernels }: Report): Figure {
   const { meanUs, count, unprofiledUs, likelyUnprofiledUs } = steps;
   if (!hasTimeline) return ['In kernels', duration(meanUs!), counted(kernels.length, 'kernel')];
   if (steps.startUp?.isAll)
-    return [
-      'A cold step',
-      duration(meanUs!),
-      `with ${duration(steps.mean!.durationUs - steps.mean!.idleUs)} of work for the GPU`,
-    ];
+    return ['A cold step', duration(meanUs!), `with ${duration(busyUsOf(steps.mean!))} of work for the GPU`];
   const unprofiled = unprofiledUs ?? likelyUnprofiledUs;
   if (unprofiled === null) return ['A step', duration(meanUs!), count > 1 ? `the mean of ${count}` : null];
   const value = `${unprofiledUs === null ? '≈ ' : ''}${duration(unprofiled)}`;

@@ -26,7 +26,7 @@ from ..checker import compared
 from ..devices import is_capturing
 from ..dropout import turn_dropout_off
 from ..exact import in_high_precision
-from ..passes import NotedCall, outputs_in, seed_everything
+from ..passes import MOST_OUTPUTS, NotedCall, outputs_in, seed_everything
 from ..patches import Patches
 from .comparison import Comparison
 from .record import ROUNDING, Incomparable, Record, Samples
@@ -49,7 +49,6 @@ from .updates import give_gradient, moves_between, note_clipped, note_settings, 
 
 Round = Generator[None, None, None]
 MOST_STEPS_IN_ROUND = 8
-MOST_OUTPUTS = 8
 MOST_REPEATED_MODELS = 8
 USUAL_GRADIENT = 0.01
 HUGE_GRADIENT = 100.0
