@@ -29,6 +29,7 @@ REPLAYS_THAT_PAY = 50
 MOST_UNPAID_CAPTURES = 4
 # A graph keeps its memory, so an evaluation needs as much again beside it.
 MOST_MEMORY_SHARE = 0.45
+LEAF_TYPES = frozenset({torch.Tensor, bool, int, float, str, type(None)})
 
 Graph = TypeVar("Graph")
 
@@ -73,6 +74,15 @@ def library_settings() -> tuple[object, ...]:
     precision = internals.fp32_precisions(), torch.get_default_dtype()
     modes = torch.are_deterministic_algorithms_enabled(), torch.is_inference_mode_enabled(), torch.is_anomaly_enabled()
     return attention, precision, modes, cudnn.deterministic, cudnn.enabled, autocast_state()
+
+
+def flat_arguments(args: Any, kwargs: Any) -> tuple[list[Any], Hashable]:
+    """The leaves and their layout. The GPU may be waiting, so arguments without containers take a short way."""
+    leaves = [*args, *kwargs.values()]
+    if all(type(leaf) in LEAF_TYPES for leaf in leaves):
+        return leaves, tuple(kwargs)
+    leaves, layout = internals.flatten((args, kwargs))
+    return leaves, repr(layout)
 
 
 def fixed_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -156,7 +166,7 @@ class Replayer(Generic[Graph]):
     def capture(self, watch: Watch[Graph], state: State, args: Any, kwargs: Any) -> Graph:
         raise NotImplementedError
 
-    def replay(self, graph: Graph, args: Any, kwargs: Any) -> Any:
+    def replay(self, graph: Graph, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
 
     def situation(self, state: State) -> Hashable:
@@ -202,7 +212,7 @@ class Replayer(Generic[Graph]):
     def replay_or_call(self, args: Any, kwargs: Any) -> Any:
         if self.is_refused or not (self.change.is_on and self.site.allows_replay) or is_capturing():
             return self.call(*args, **kwargs)
-        leaves, layout = internals.flatten((args, kwargs))
+        leaves, layout = flat_arguments(args, kwargs)
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if not all(x.is_cuda and x.layout is torch.strided and not x.is_nested for x in tensors):
             self.change.step_aside("it is called with a tensor that is not a plain one on the GPU")
@@ -212,7 +222,7 @@ class Replayer(Generic[Graph]):
         places = tuple(isinstance(leaf, torch.Tensor) for leaf in leaves)
         writes = sum(map(internals.version_of, self.site.constants.values()))
         changes = tuple(change.is_on for change in installed), writes
-        key = (repr(layout), values, places, changes, library_settings())
+        key = (layout, values, places, changes, library_settings())
         watch = self.watches.get(key)
         if watch is None:
             return self.first_call(key, others, args, kwargs)
@@ -230,7 +240,7 @@ class Replayer(Generic[Graph]):
             else:
                 self.unsettle(watch, f"{difference} changes from step to step")
             return self.call(*args, **kwargs)
-        return self.steady_call(watch, watch.state, (shapes, watch.state.trained_now()), args, kwargs)
+        return self.steady_call(watch, watch.state, (shapes, watch.state.trained_now()), tensors, args, kwargs)
 
     def rehearse(self, args: Any, kwargs: Any) -> Any:
         """A true call, on the path that a capture would take, so that nothing is left to compile or set up in it."""
@@ -295,8 +305,10 @@ class Replayer(Generic[Graph]):
         if watch.unsettled_calls >= MOST_UNSETTLED_CALLS:
             self.refuse(reason)
 
-    def steady_call(self, watch: Watch[Graph], state: State, shapes: Hashable, args: Any, kwargs: Any) -> Any:
-        situation, stream = self.situation(state), torch.cuda.current_stream()
+    def steady_call(
+        self, watch: Watch[Graph], state: State, shapes: Hashable, tensors: list[torch.Tensor], args: Any, kwargs: Any
+    ) -> Any:
+        situation, stream = self.situation(state), internals.current_stream_key()
         self.scripts_stream = self.scripts_stream or stream
         # On two streams, two replays could use the graph's tensors at once.
         if situation is None or stream != self.scripts_stream:
@@ -313,12 +325,12 @@ class Replayer(Generic[Graph]):
             if graph is None:
                 return self.call(*args, **kwargs)
             watch.graphs[shapes, situation] = graph
-            self.site.replayed_shapes.add(tuple(x.shape for x in internals.tensors_in((args, kwargs))))
+            self.site.replayed_shapes.add(tuple(x.shape for x in tensors))
         else:
             draw_idly(watch.idle_draws)
         self.replays += 1
         self.change.uses += 1
-        return self.replay(graph, args, kwargs)
+        return self.replay(graph, tensors, args, kwargs)
 
     def try_capture(self, watch: Watch[Graph], state: State, args: Any, kwargs: Any) -> Graph | None:
         device = next(x.device for x in state.tensors if x.is_cuda)

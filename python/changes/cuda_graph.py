@@ -104,9 +104,9 @@ class PassReplayer(Replayer[Passes]):
         slot: Any = self.situation(state)
         return Passes(self, state, slot, args, kwargs)
 
-    def replay(self, graph: Passes, args: Any, kwargs: Any) -> Any:
+    def replay(self, graph: Passes, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         earlier = EarlierCall(self.call, args, kwargs, graph.device) if graph.in_loss else None
-        outputs = Replay.apply(graph, earlier, *internals.tensors_in((args, kwargs)), *graph.weights)
+        outputs = Replay.apply(graph, earlier, *tensors, *graph.weights)
         return results.with_tensors(graph.result, outputs)
 
     def recompute(self, graph: Passes, earlier: EarlierCall, gradients: Any, is_other_loss: bool) -> Any:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Hashable, Iterator
+import weakref
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from . import internals, results
 from .capture import Replayer, Unfit, Watch, fixed_copies
@@ -51,10 +53,28 @@ def groups_in(state: State) -> list[dict[str, Any]]:
     return [group for group in groups if isinstance(group["lr"], float)]
 
 
+class LeftoverGradients(TorchFunctionMode):
+    """Finds the last step's gradients that a step drops unread before its backward pass, as `zero_grad` does."""
+
+    def __init__(self, weights: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self.unread = {id(weight.grad): (weight, weight.grad) for weight in weights if weight.grad is not None}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for tensor in internals.tensors_in((args, kwargs)):
+            self.unread.pop(id(tensor), None)
+        if getattr(func, "__name__", None) in ("backward", "grad"):
+            self.keep_only_dropped()
+        return func(*args, **(kwargs or {}))
+
+    def keep_only_dropped(self) -> None:
+        self.unread = {key: (weight, old) for key, (weight, old) in self.unread.items() if weight.grad is not old}
+
+
 class Step:
     """One kind of step, captured."""
 
-    def __init__(self, owner: StepReplayer, state: State, args: Any, kwargs: Any) -> None:
+    def __init__(self, owner: StepReplayer, state: State, dropping: set[int], args: Any, kwargs: Any) -> None:
         self.args, self.kwargs = fixed_copies((args, kwargs))
         self.inputs = internals.tensors_in((self.args, self.kwargs))
         if any(x.requires_grad for x in self.inputs):
@@ -67,6 +87,7 @@ class Step:
         # The graph gets gradients of its own, since the script may keep the ones that it sees.
         earlier = list(map(gradient_of, self.weights))
         incoming = [None if gradient is None else gradient.clone() for gradient in earlier]
+        versions = [None if gradient is None else internals.version_of(gradient) for gradient in incoming]
         try:
             self.set_gradients(incoming)
             with self.rates_on_the_card(), owner.capturing(self.graph):
@@ -74,8 +95,14 @@ class Step:
             self.outgoing = list(map(gradient_of, self.weights))
         finally:
             self.set_gradients(earlier)
-        self.incoming = incoming
+        self.incoming = [
+            (fixed, weight)
+            for fixed, weight, version, last in zip(incoming, self.weights, versions, self.outgoing)
+            if fixed is not None
+            and (id(weight) not in dropping or fixed is last or internals.version_of(fixed) != version)
+        ]
         self.result = detached(result)
+        self.outputs = results.tensors_of(self.result)
 
     def set_gradients(self, gradients: list[Any]) -> None:
         for weight, gradient in zip(self.weights, gradients):
@@ -91,20 +118,31 @@ class Step:
             yield
 
     def replay(self, tensors: list[torch.Tensor]) -> Any:
-        pairs = [(fixed, w.grad) for fixed, w in zip(self.incoming, self.weights) if fixed is not None]
         for fixed, given in zip(self.inputs, tensors):
             fixed.copy_(given)
-        internals.copy_each(pairs)
+        internals.copy_each([(fixed, weight.grad) for fixed, weight in self.incoming])
         for group, rate in self.rates:
             rate.fill_(group["lr"])
         self.graph.replay()
         copies = iter(internals.copies_of([gradient for gradient in self.outgoing if gradient is not None]))
         self.set_gradients([None if gradient is None else next(copies) for gradient in self.outgoing])
-        return results.with_tensors(self.result, [x.clone() for x in results.tensors_of(self.result)])
+        return results.with_tensors(self.result, [x.clone() for x in self.outputs])
 
 
 class StepReplayer(Replayer[Step]):
-    last: Step | None = None
+    def __init__(self, change: Change, site: Site, call: Call) -> None:
+        super().__init__(change, site, call)
+        self.last: Step | None = None
+        # For each kind of call, the ids of the weights whose last gradient it does not need.
+        self.dropping: weakref.WeakKeyDictionary[Watch[Step], set[int]] = weakref.WeakKeyDictionary()
+
+    def traced_call(self, watch: Watch[Step], args: Any, kwargs: Any) -> Any:
+        leftovers = LeftoverGradients(weight for model in self.site.models for weight in model.parameters())
+        with leftovers:
+            result = super().traced_call(watch, args, kwargs)
+        leftovers.keep_only_dropped()
+        self.dropping[watch] = {id(weight) for weight, _ in leftovers.unread.values()}
+        return result
 
     def entries_to_ignore(self, state: State) -> set[tuple[int, object]]:
         return {(id(group), "lr") for group in groups_in(state)}
@@ -129,11 +167,11 @@ class StepReplayer(Replayer[Step]):
         return detached(result)
 
     def capture(self, watch: Watch[Step], state: State, args: Any, kwargs: Any) -> Step:
-        return Step(self, state, args, kwargs)
+        return Step(self, state, self.dropping[watch], args, kwargs)
 
-    def replay(self, graph: Step, args: Any, kwargs: Any) -> Any:
+    def replay(self, graph: Step, tensors: list[torch.Tensor], args: Any, kwargs: Any) -> Any:
         self.last = graph
-        return graph.replay(internals.tensors_in((args, kwargs)))
+        return graph.replay(tensors)
 
     def compare(self) -> list[Comparison]:
         """Makes the last step once more by the graph and once without, from the same weights."""
@@ -155,6 +193,6 @@ class StepReplayer(Replayer[Step]):
             internals.copy_each(list(zip(tensors, before)))
             return outputs, updates
 
-        changed = outcome(lambda *args, **kwargs: self.replay(step, args, kwargs))
+        changed = outcome(lambda *args, **kwargs: step.replay(internals.tensors_in((args, kwargs))))
         plain = outcome(self.call)
         return [Comparison("outputs", plain[0], changed[0]), Comparison("updates", plain[1], changed[1])]

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -33,6 +33,12 @@ def require_supported_releases() -> None:
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def current_stream_key() -> Hashable:
+    """Tells streams apart, without the time that making a `Stream` takes."""
+    device = torch._C._cuda_getDevice()
+    return device, torch._C._cuda_getCurrentRawStream(device)
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:

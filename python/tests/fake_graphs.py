@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from changes import capture
+from changes import capture, internals
 
 
 def is_copied_from_the_host():
@@ -77,7 +77,7 @@ def fake_graphs():
     with (
         mock.patch.multiple(torch.cuda, CUDAGraph=FakeGraph, **dict.fromkeys(names, nothing)),
         mock.patch.object(torch.cuda, "Stream", FakeStream),
-        mock.patch.object(torch.cuda, "current_stream", lambda: "default"),
+        mock.patch.object(internals, "current_stream_key", lambda: "default"),
         mock.patch.object(capture, "require_room", nothing),
         mock.patch.object(torch.Tensor, "is_cuda", property(lambda _: True), create=True),
     ):

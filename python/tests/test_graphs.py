@@ -85,6 +85,43 @@ def test_a_step_that_sets_its_own_rate_is_not_replayed(install, monkeypatch):
     assert optimizer.param_groups[0]["lr"] == 2**-8 and "learning rate" in graph.reason
 
 
+def drop(weight, old):
+    weight.grad = None
+
+
+def read_and_drop(weight, old):
+    weight.grad = None
+    weight.data.sub_(old, alpha=0.1)
+
+
+def halve(weight, old):
+    weight.grad = old / 2
+
+
+def step_after(treat, model, x):
+    if model.weight.grad is not None:
+        treat(model.weight, model.weight.grad)
+    model(x).square().mean().backward()
+    model.weight.data.sub_(model.weight.grad, alpha=0.1)
+
+
+@pytest.mark.parametrize("treat", [drop, read_and_drop, halve, lambda *_: None, lambda _, old: old.zero_()])
+def test_a_step_gets_the_last_gradients_unless_it_drops_them_unread(install, monkeypatch, treat):
+    def trained():
+        torch.manual_seed(0)
+        model = nn.Linear(4, 4, bias=False, device=DEVICE)
+        for _ in range(12):
+            step_after(treat, model, torch.randn(8, 4).to(DEVICE))
+            model.weight.grad.mul_(0.9)
+        return model.weight, model.weight.grad
+
+    monkeypatch.setitem(globals(), "step_after", step_after)
+    expected = trained()
+    graph = install(GraphStep(), model="Linear", step=Function("test_graphs.py", "step_after"))
+    torch.testing.assert_close(trained(), expected)
+    assert graph.uses >= 7 and bool(graph.replayers[0].last.incoming) == (treat is not drop)
+
+
 class Net(nn.Linear):
     def __init__(self, more):
         super().__init__(4, 4, device=DEVICE)
