@@ -17,7 +17,7 @@ export default defineConfig({
     { from: 'src/kernels/cu/*', to: 'dist/cu' },
     { from: ['python/changes/**/*.{py,cu,cuh}'], to: 'dist', flatten: false },
     { from: 'python/probe/**/*.py', to: 'dist', flatten: false },
-    { from: 'src/kernels/emit/python/*.py', to: 'dist/python' },
+    { from: ['src/kernels/emit/python/*.py', 'python/changes/decode_loop/{compiler,driver}.py'], to: 'dist/python' },
     // SQLite's package asks for Node 22, though it runs on 20, so it is bundled instead of installed.
     { from: 'node_modules/@sqlite.org/sqlite-wasm/dist/sqlite3.wasm', to: 'dist' },
   ],

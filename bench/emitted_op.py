@@ -1,8 +1,9 @@
-"""The emitted op as a user meets it. Needs a build, a Hopper GPU, nvcc, PyTorch and Transformers.
+"""The emitted op as a user meets it. Needs a build, a Hopper GPU, PyTorch and Transformers.
 
-    python3 bench/emitted_op.py FOLDER [host] [decoder] [gated]
+    python3 bench/emitted_op.py FOLDER [host] [small] [decoder] [gated]
 
 host: the host's time for one call, against F.linear.
+small: products of few rows in a graph, against F.linear: behind their like, and behind a kernel of PyTorch's.
 decoder: one decoding step of a Llama of 1B weights at batches of 1 to 256, in eager mode and in a CUDA graph.
 gated: the gate and up products with SwiGLU, against torch.compile.
 """
@@ -10,6 +11,7 @@ gated: the gate and up products with SwiGLU, against torch.compile.
 import copy
 import functools
 import importlib
+import itertools
 import statistics
 import subprocess
 import sys
@@ -25,6 +27,9 @@ from torch import Tensor
 
 BATCHES = [1, 2, 4, 8, 16, 32, 48, 64, 100, 128, 200, 256]
 CONTEXT = 64
+# The layers of `gemm table` with the fewest rows.
+SMALL = """2x1024x3072 2x2304x2304 8x3072x3072 8x3840x1280 8x4096x1024 8x9216x3072 24x4096x2304 48x3072x768 48x3072x1024
+    48x3456x1152 80x5120x1280 100x3072x768 100x3072x1024 128x1024x3072 160x1152x4608 160x1600x1600"""
 GATED = [(8192, 8192, 2048), (4096, 14336, 4096), (4096, 3072, 1024), (256, 14336, 4096), (16, 14336, 4096)]
 
 
@@ -94,6 +99,29 @@ def host(folder: Path) -> None:
         theirs, ours = medians_us([functools.partial(f, x, weight) for f in (F.linear, ops.linear)], host_us)
         case = f"{shape}{', with autograd' * trains}"
         print(f"host, {case}: F.linear {theirs:.1f} us, op {ours:.1f} us, {ours / theirs:.2f}x")
+
+
+@torch.no_grad()
+def small(folder: Path) -> None:
+    ops = emitted(folder / "small_ops", f"{SMALL} --no-gradients")
+    ops.kernels.build_all(kernel for kernel in ops.kernels.KERNELS if kernel.own_rows in kernel.rows)
+    ratios = []
+    for shape in SMALL.split():
+        m, n, k = map(int, shape.split("x"))
+        sets = [(uniform(m, k), uniform(n, k)) for _ in range(2 + 200_000_000 // (2 * (m + n) * k))]
+
+        def burst(linear: Callable[..., object], writes_input: bool, sets: list[tuple[Tensor, Tensor]] = sets) -> None:
+            for x, weight in sets:
+                linear(x.neg_() if writes_input else x, weight)
+
+        # The last case only writes the inputs, and its time is taken off the others that do.
+        cases = [*itertools.product((F.linear, ops.linear), (False, True)), (lambda *_: None, True)]
+        replays = [captured(functools.partial(burst, *case)) for case in cases]
+        theirs, theirs_behind, ours, ours_behind, writing = medians_us([*replays], replay_us)
+        ratios.append((theirs / ours, (theirs_behind - writing) / (ours_behind - writing)))
+        print(f"small {shape}: op {ours / len(sets):.1f} us, {ratios[-1][0]:.2f}x; behind PyTorch {ratios[-1][1]:.2f}x")
+    alike, behind = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"small: geometric mean {alike:.3f} behind its like, {behind:.3f} behind PyTorch")
 
 
 @torch.no_grad()
@@ -169,6 +197,6 @@ def gated(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (host, decoder, gated)}
+    parts = {part.__name__: part for part in (host, small, decoder, gated)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1]).resolve())

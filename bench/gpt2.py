@@ -1,4 +1,4 @@
-"""A GPT-2 training step, from trace to `gemm tune` to the emitted op to `diff`. Needs a build, a GPU, nvcc and PyTorch.
+"""A GPT-2 training step, from trace to `gemm tune` to the emitted op to `diff`. Needs a build, a GPU and PyTorch.
 
     python3 bench/gpt2.py FOLDER
 """

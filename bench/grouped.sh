@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Times the grouped kernel against torch._grouped_mm in one process. Needs a build, a Hopper GPU, nvcc and PyTorch.
+# Times the grouped kernel against torch._grouped_mm in one process. Needs a build, a Hopper GPU and PyTorch.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 folder=$(mktemp -d)

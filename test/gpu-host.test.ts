@@ -76,7 +76,7 @@ describe('the library', () => {
     [90, "[512, 512], 'tf32'", 'TN', ['transpose', 'transpose', 'gemm_layer']],
     [90, "[512, 515], 'fp16'", 'NT', ['pad_rows', 'pad_rows', 'gemm_layer']],
     [90, "[16, 4096], 'bf16'", 'NT', ['gemm_layer']],
-    [90, "[3, 512, 512], 'bf16'", 'NT', ['gemm_hopper']],
+    [90, "[3, 512, 512], 'bf16'", 'NT', ['gemm_layer']],
     [90, "[512, 512], 'fp32'", 'NT', ['gemm_registers']],
     [80, "[512, 512], 'bf16'", 'NN', ['gemm_pipelined']],
     [120, "[512, 512], 'fp8'", 'NT', ['gemm_pipelined']],

@@ -1,4 +1,4 @@
-"""The decode loop's compiler, on a stand-in for NVRTC."""
+"""The decode loop's compiler, which emitted folders share, on a stand-in for NVRTC."""
 
 import os
 import shutil

@@ -249,6 +249,7 @@ ON_GPU = [
     ("llama", torch.bfloat16, 1, 5000, dict(WIDE, num_key_value_heads=3, attention_bias=True, mlp_bias=True)),
     ("llama", torch.float16, 16, 300, dict(WIDE, num_key_value_heads=24, head_dim=64)),
     ("mistral", torch.bfloat16, 64, 200, dict(WIDE, num_key_value_heads=8, head_dim=128, sliding_window=150)),
+    ("qwen3", torch.bfloat16, 33, 200, dict(WIDE, num_key_value_heads=8, head_dim=64)),
     ("llama", torch.bfloat16, 29, 200, dict(WIDE, num_key_value_heads=8, head_dim=128)),
 ]
 
@@ -259,7 +260,6 @@ def test_the_kernel_is_as_close_to_fp32_as_pytorch(change, taken, monkeypatch, k
     if not HAS_GPU:
         monkeypatch.setattr(accuracy, "TOKENS", 3)
         monkeypatch.setattr(choice, "choosing_kernel", lambda: None)
-    monkeypatch.setattr(fused, "BATCH_SIZES", (*fused.BATCH_SIZES, 64))
     if length < 100:
         monkeypatch.setattr(fused, "MOST_SPLIT_ROUNDS", 6)
         monkeypatch.setattr(fused, "splits_for", lambda *_: 3 if batch == 3 else 1)
@@ -297,7 +297,6 @@ def guarded_allocations():
 @pytest.mark.parametrize("kind, dtype, batch, length, settings", ON_CPU_TOO[1:] + ON_GPU * HAS_GPU)
 def test_the_kernel_keeps_to_its_memory(taken, monkeypatch, kind, dtype, batch, length, settings):
     monkeypatch.setattr(fused, "LEAST_ROOM", 2)
-    monkeypatch.setattr(fused, "BATCH_SIZES", (*fused.BATCH_SIZES, 64))
     model = llama.as_llama(build(kind, dtype, **settings), {})
     shape = len(model.layers), 2, batch, model.sizes["KV_HEADS"], length, model.sizes["HEAD_SIZE"]
     past, mask = torch.randn(shape, dtype=dtype, device=DEVICE), padded(batch, length)[1].bool()

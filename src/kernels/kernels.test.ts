@@ -19,7 +19,7 @@ const cube = { m: 4096, n: 4096, k: 4096 };
 function compiled(card, request, rung) {
   const [gpu, matmul] = [findGpu(card), checkedMatmul({ ...cube, ...request })];
   const config = rung === undefined ? rankConfigs(gpu, matmul)[0] : ladderRungs(gpu, matmul)[rung].config;
-  const { source } = launchPlanFor(matmul, config, gpu.smCount).launches.at(-1);
+  const { source } = launchPlanFor(matmul, config).launches.at(-1);
   return {
     label: `${config.name} for ${card} ${JSON.stringify(request).slice(0, 60)}`,
     source,
@@ -40,6 +40,9 @@ const KERNELS = [
     { n: 768, k: 50257, layout: 'NN' },
     { m: 8192, groups: evenGroups(8192, 8) },
     { m: 1 },
+    { m: 9, outputType: 'fp32' },
+    { batch: 3, outputType: 'fp32' },
+    { m: 6400, n: 1600, layout: 'TN' },
     { m: 160, n: 1152, k: 4608 },
     { m: 256, n: 14336, gated: true },
   ].map((request) => compiled('h100', request)),

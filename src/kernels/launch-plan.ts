@@ -59,6 +59,7 @@ interface Prepared extends Omit<OperandForm, 'rows' | 'columns' | 'pitchBytes'> 
 const COPY_THREADS = 256;
 const TRANSPOSED_SIDE = 64;
 const LONG_STREAM_BYTES = 64e6;
+const MOST_BOX_ROWS = 256;
 const NO_MAP = { kind: 'noMap' } as const;
 
 const start = (buffer: Pointer['buffer']): Pointer => ({ buffer, offsetBytes: 0 });
@@ -115,12 +116,12 @@ function copyLaunch({ dtype }: FusedGemm, to: Prepared, from: Pointer): PlannedL
   };
 }
 
-function blocksFor({ n, batch, groups }: FusedGemm, { m }: Sizes, config: KernelConfig, smCount: number): Size {
+function blocksFor({ n, batch, groups }: FusedGemm, { m }: Sizes, config: KernelConfig): Size {
   const { family, tile, cluster, splitK } = config;
   const [clusterBlocks, height] = [cluster[0] * cluster[1] * splitK, tile[0] * cluster[0]];
   const down = groups ? sumBy(groups, (rows) => Math.ceil(rows / height)) : dividedUp(m, height);
   const tiles = times(down, batch * Math.ceil(n / (tile[1] * cluster[1])));
-  const most = FAMILIES[family].persistentClusters?.(config, smCount) ?? null;
+  const most = FAMILIES[family].persistentClusters?.(config) ?? null;
   if (most === null) return times(tiles, clusterBlocks);
   // The fewest blocks that need no more rounds. Groups' sizes may differ at run time, so they get all.
   return times(groups ? most : dividedUp(tiles, dividedUp(tiles, most)), clusterBlocks);
@@ -134,9 +135,10 @@ function tensorMaps(matmul: FusedGemm, { m }: Sizes, config: KernelConfig, a: Pr
   const load = (operand: Prepared, side: number, sharers: number): Argument<Size> => {
     // Larger fetches stream a little faster, but hold up the first loads of a short kernel.
     const isLongStream = operand !== a && weightBytes > LONG_STREAM_BYTES;
-    const fetchBytes = family.startsWithSmallFetches && !isLongStream ? 128 : 256;
+    const fetchBytes = family.startsWithSmallFetches?.(matmul, config) && !isLongStream ? 128 : 256;
     const { at, kMajor, matrices, rows, columns, pitchBytes } = operand;
-    const boxRows = (kMajor ? side : STEP_BYTES / INPUT_BYTES[dtype]) / sharers;
+    const ownRows = (kMajor ? side : STEP_BYTES / INPUT_BYTES[dtype]) / sharers;
+    const boxRows = ownRows > MOST_BOX_ROWS ? ownRows / 2 : ownRows;
     return { kind: 'tensorMap', at, tiling: { type: dtype, matrices, rows, columns, pitchBytes, boxRows, fetchBytes } };
   };
   const store = (boxRows: number): Argument<Size> => ({
@@ -173,7 +175,7 @@ function definesFor(matmul: FusedGemm, config: KernelConfig, a: Prepared, b: Pre
   };
 }
 
-function planOfSizes(matmul: FusedGemm, sizes: Sizes, config: KernelConfig, smCount: number): LaunchPlan<Size> {
+function planOfSizes(matmul: FusedGemm, sizes: Sizes, config: KernelConfig): LaunchPlan<Size> {
   const { family } = config;
   const after = (operand: Prepared, bytes: Size): Size =>
     operand.copy ? plus(bytes, roundedUp(bytesOf(operand), 256)) : bytes;
@@ -188,7 +190,7 @@ function planOfSizes(matmul: FusedGemm, sizes: Sizes, config: KernelConfig, smCo
   const own: PlannedLaunch<Size> = {
     source: { fileName: `gemm_${family}.cu`, defines: definesFor(matmul, config, a, b) },
     entry: `gemm_${family}`,
-    blocks: blocksFor(matmul, sizes, config, smCount),
+    blocks: blocksFor(matmul, sizes, config),
     threads: config.threads,
     sharedBytes: FAMILIES[family].sharedMemory ? 0 : config.sharedBytes,
     dependent: FAMILIES[family].isDependent ?? false,
@@ -199,11 +201,11 @@ function planOfSizes(matmul: FusedGemm, sizes: Sizes, config: KernelConfig, smCo
 }
 
 /** Numbers in give numbers out. */
-export const launchPlanFor = (matmul: FusedGemm, config: KernelConfig, smCount: number): LaunchPlan =>
-  planOfSizes(matmul, matmul, config, smCount) as LaunchPlan;
+export const launchPlanFor = (matmul: FusedGemm, config: KernelConfig): LaunchPlan =>
+  planOfSizes(matmul, matmul, config) as LaunchPlan;
 
 /** With the layer's rows left open, where the product has such an axis. */
-export function launchPlanForAnyRows(matmul: FusedGemm, config: KernelConfig, smCount: number): LaunchPlan<Size> {
+export function launchPlanForAnyRows(matmul: FusedGemm, config: KernelConfig): LaunchPlan<Size> {
   const axis = rowAxis(matmul);
-  return planOfSizes(matmul, { m: matmul.m, k: matmul.k, ...(axis && { [axis]: 'rows' }) }, config, smCount);
+  return planOfSizes(matmul, { m: matmul.m, k: matmul.k, ...(axis && { [axis]: 'rows' }) }, config);
 }

@@ -89,7 +89,7 @@ export class Runner {
 
   /** Preparing may move the workspace, so capture graphs only after the last of these. */
   prepare(matmul: FusedGemm, config: KernelConfig): Multiply & { readonly registers: number } {
-    const { launches, workspaceBytes } = launchPlanFor(matmul, config, this.device.smCount);
+    const { launches, workspaceBytes } = launchPlanFor(matmul, config);
     const kernels = launches.map(({ source, entry }) => this.kernel(source, entry));
     this.reserve(workspaceBytes);
     const multiply: Multiply = (at) => {

@@ -4,7 +4,8 @@ import type { Gpu } from '../hardware/gpu.ts';
 import { ladderRungs, rankConfigs } from '../model/gemm/own/choose.ts';
 import type { KernelConfig } from '../model/gemm/own/configs.ts';
 import { pipelinedConfigs, REGISTER_TILED } from '../model/gemm/own/families.ts';
-import { canStage, type LayerDesign, layerConfig } from '../model/gemm/own/layer.ts';
+import { canStage, type LayerConfig, type LayerDesign, layerConfig, MOST_WIDTH } from '../model/gemm/own/layer.ts';
+import { generalConfigs } from '../model/gemm/own/layer-designs.ts';
 import {
   ACTIVATIONS,
   checkedMatmul,
@@ -58,6 +59,8 @@ const LAYER_DESIGNS = [
   design(true, 3, 184, { staged: true, persistent: true }),
   design(true, 1, 88, { cluster: [1, 2], splitK: 4, resident: 2 }),
   design(false, 1, 48, { cluster: [8, 1], depth: 2 }),
+  design(true, 2, 320, { cluster: [1, 2], staged: true, persistent: true }),
+  design(false, 2, 272, { staged: true }),
 ];
 
 function distinctFamilies(configs: readonly (KernelConfig | null | undefined)[]): KernelConfig[] {
@@ -84,11 +87,11 @@ export function checkCases(gpu: Gpu): Case[] {
   // One fixed configuration of each family that some card uses, which keeps compilations few.
   const paths = (matmul: FusedGemm): KernelConfig[] =>
     rungs({ ...matmul, m: 4096, n: 4096, k: 4096 }).filter(({ family }) =>
-      ['registers', 'pipelined', 'hopper'].includes(family),
+      ['registers', 'pipelined', 'layer'].includes(family),
     );
   const layers =
     (count: number) =>
-    (matmul: FusedGemm): KernelConfig[] =>
+    (matmul: FusedGemm): LayerConfig[] =>
       LAYER_DESIGNS.slice(0, isHopper && matmul.dtype !== 'fp32' ? count : 0)
         .filter(({ staged }) => !staged || canStage(matmul))
         .flatMap((each) => layerConfig(gpu, matmul, each) ?? []);
@@ -98,6 +101,7 @@ export function checkCases(gpu: Gpu): Case[] {
     for (const layout of dtype === 'bf16' ? LAYOUTS : (['NT', 'NN', 'TN'] as const)) {
       add(SIZES, { dtype, layout }, paths);
       add(SIZES.slice(2, 5), { dtype, layout, batch: 3 }, paths);
+      add(ALIGNED.slice(1, 3), { dtype, layout, batch: 3 }, paths);
       add(FEW_ROWS, { dtype, layout }, layers(1));
       add(ALIGNED, { dtype, layout }, layers(dtype === 'bf16' ? Infinity : 3));
     }
@@ -109,10 +113,17 @@ export function checkCases(gpu: Gpu): Case[] {
     }
   for (const layout of ['NT', 'TN'] as const)
     add(SIZES.slice(2), { layout }, (matmul) => [
-      ...rankConfigs(gpu, matmul).filter(({ family }, rank) => family !== 'layer' || rank < 2),
+      ...rankConfigs(gpu, matmul, 2),
       ...(isHopper ? pipelinedConfigs(gpu.architecture) : []),
       ...REGISTER_TILED,
     ]);
+  // Narrower tiles of the general designs, which small matrices get, and tiles of two instructions.
+  for (const request of [{ batch: 3 }, { outputType: 'fp32' }] as const)
+    add(SIZES.slice(2, 4), request, (matmul) =>
+      isHopper ? generalConfigs(gpu, matmul).filter(({ cluster }) => cluster[0] === 2) : [],
+    );
+  for (const request of [{ bias: true, activation: 'gelu' }, { dtype: 'tf32' }, { dtype: 'fp8' }] as const)
+    add(ALIGNED.slice(2), request, (matmul) => layers(Infinity)(matmul).filter(({ width }) => width > MOST_WIDTH));
   add(FEW_ROWS, {}, (matmul) => rankConfigs(gpu, matmul).slice(0, 2));
   add(ALIGNED, { gated: true }, layers(Infinity));
   add([...ALIGNED, [9, 131, 72]], { gated: true, dtype: 'fp16', activation: 'gelu' }, layers(3));

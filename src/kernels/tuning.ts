@@ -20,9 +20,13 @@ export interface Tuning extends Bench {
 const storePath = ({ name, smCount }: Gpu, matmul: FusedGemm): string =>
   cachePath('tuning', `${name}, ${smCount} SMs, ${matmulName(matmul)}`, 'json');
 
-function storedName(path: string): unknown {
+/** Up to 0.1, the layer kernel's general designs were a kernel of their own. */
+const upgradedName = (name: string): string =>
+  name.replace(/^hopper (\d+x\d+)(.*)/, 'layer $1, warpgroups 2$2, persistent');
+
+function storedName(path: string): string | null {
   try {
-    return JSON.parse(String(readCacheFile(path)))?.config;
+    return upgradedName(JSON.parse(String(readCacheFile(path))).config);
   } catch {
     return null;
   }
@@ -30,8 +34,9 @@ function storedName(path: string): unknown {
 
 /** The remembered winner, or else the planner's choice. A stored name only ever selects among the valid ones. */
 export function configFor(gpu: Gpu, matmul: FusedGemm): KernelConfig {
-  const ranked = rankConfigs(gpu, matmul);
   const stored = storedName(storePath(gpu, matmul));
+  // The winner may since have fallen far down the planner's list.
+  const ranked = rankConfigs(gpu, matmul, stored ? Infinity : 1);
   return ranked.find(({ name }) => name === stored) ?? ranked[0]!;
 }
 

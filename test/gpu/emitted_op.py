@@ -3,6 +3,8 @@
 # tf32, and 520x256 gated.
 import copy
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -15,15 +17,17 @@ import fast_ops
 kernels = fast_ops.kernels
 kernels.build_all(kernels.KERNELS)
 launches = []
-real_entry_of = kernels.entry_of
+real_launcher_of = kernels.launcher_of
 
 
-def noting_entry_of(kernel):
-    entry, kind = real_entry_of(kernel), "gated" if kernel.product.gate else kernel.product.layout
-    return entry._replace(call=lambda *arguments: launches.append(kind) or entry.call(*arguments))
+def noting_launcher_of(kernel, device):
+    launcher, kind = real_launcher_of(kernel, device), "gated" if kernel.product.gate else kernel.product.layout
+    return SimpleNamespace(
+        run=lambda *call: launches.append(kind) or launcher.run(*call), workspace_bytes=launcher.workspace_bytes
+    )
 
 
-kernels.entry_of = noting_entry_of
+kernels.launcher_of = noting_launcher_of
 
 
 def inputs(rows=34, dtype=torch.bfloat16, n=1031, k=200, bias=True):
@@ -68,6 +72,18 @@ def gated_inputs(rows=9):
 
 
 ALL = ["NN", "NT", "TN"]
+
+
+@torch.no_grad()
+def test_first_use_in_a_capture_or_a_new_thread():
+    (x, weight), graph = aligned(1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = fast_ops.linear(x, weight)
+    graph.replay()
+    close(output, F.linear(x, weight))
+    x = aligned(50)[0].detach()
+    close(ThreadPoolExecutor().submit(fast_ops.linear, x, weight.detach()).result(), F.linear(x, weight))
+    launched(["NT", "NT"])
 
 
 def test_gradients():

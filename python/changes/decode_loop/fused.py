@@ -14,8 +14,7 @@ from .giving_way import GiveWay
 from .llama import Llama, require
 from .prompt import Prompt
 
-# The kernel also compiles for 64, but has yet to show on a card that it then repeats its bits.
-BATCH_SIZES = 1, 8, 16, 32
+BATCH_SIZES = 1, 8, 16, 32, 64
 THREADS = 384
 SHARED_BYTES = 227 * 1024
 # A third stage in flight streams 3% faster, and lengthens every wait. That pays only where layers are large.

@@ -1,12 +1,12 @@
-// A layer's product, with a tile cut to fit it. One thread streams operands into a ring of stages with TMA, and one to
-// three warpgroups multiply them with wgmma. What fills the card on any shape:
+// Hopper's products, with a tile cut to fit each. One thread streams operands into a ring of stages with TMA, and one to
+// three warpgroups multiply them with wgmma. Only barriers in shared memory join them. What fills the card on any shape:
 // - Tiles come in steps of 8 on one side, which may be either (layer_tile.cuh).
 // - The blocks of a cluster share an operand, or split k and add their sums in a fixed order (layer_fragments.cuh).
 // - A block starts while the kernel before it still runs, and fetches its first weights into L2 (layer_prefetch.cuh).
 //
 // Parameters: TILE_M, TILE_N, SWAPPED, WARPGROUPS, STAGES, DEPTH (steps in a stage), SPLIT, CLUSTER_M, CLUSTER_N,
 // PERSISTENT (a block may take several tiles), RESIDENT (blocks that fit an SM), STAGED and DEFERRED (layer_staged.cuh),
-// GATED (C is activation(A × B) times A × up) and ALIGNED_OUTPUT.
+// GATED (C is activation(A × B) times A × up), BATCHED, GROUPED and ALIGNED_OUTPUT (rows of C are whole 16 bytes).
 #include "layer_fragments.cuh"
 #include "layer_prefetch.cuh"
 #include "layer_staged.cuh"
@@ -38,17 +38,23 @@ struct Shared {
 
 // The loops stay rolled: in a short kernel, fetching its own instructions is a large part of the time.
 __device__ inline void produce(Walk walk, Shared shared, const Maps& maps) {
-  Tile tile = walk.tile();
+  // What needs no global memory is done before the wait.
+  Tile tile = GROUPED ? Tile{} : walk.tile();
   // Weights that only this cluster reads should not push anything else out of L2.
-  const u64 policy = walk.down == 1 ? EVICT_FIRST : EVICT_NORMAL;
+  const u64 policy = !BATCHED && !GROUPED && walk.down == 1 ? EVICT_FIRST : EVICT_NORMAL;
   const auto load_weights = [&](int stage, int turn) {
     barrier_expect_bytes(shared.full(stage), STAGE_BYTES);
 #pragma unroll
     for (int i = 0; i < DEPTH * HALVES; ++i)
-      load_tile<B_K_MAJOR, TILE_N, SharersOfB>(shared.b(stage, i / HALVES) + i % HALVES * HALF_BYTES, i % HALVES ? maps.up : maps.b, 0, tile.column,
-                                              (walk.first_turn + turn) * DEPTH + i / HALVES, shared.full(stage), policy);
+      load_tile<B_K_MAJOR, TILE_N, SharersOfB>(shared.b(stage, i / HALVES) + i % HALVES * HALF_BYTES, i % HALVES ? maps.up : maps.b,
+                                               walk.matrix_of_b(tile), tile.column, (walk.first_turn + turn) * DEPTH + i / HALVES, shared.full(stage), policy);
   };
   wait_for_previous_kernel();
+  if constexpr (GROUPED) {
+    let_next_kernel_start();
+    if (!walk.find_group()) return;
+    tile = walk.tile();
+  }
 
   Ring ring;
   while (true) {
@@ -61,7 +67,8 @@ __device__ inline void produce(Walk walk, Shared shared, const Maps& maps) {
       load_weights(ring.stage, turn);
 #pragma unroll
       for (int i = 0; i < DEPTH; ++i)
-        load_tile<A_K_MAJOR, TILE_M, SharersOfA>(shared.a(ring.stage, i), maps.a, 0, tile.row, (walk.first_turn + turn) * DEPTH + i, shared.full(ring.stage));
+        load_tile<A_K_MAJOR, TILE_M, SharersOfA>(shared.a(ring.stage, i), maps.a, tile.matrix, tile.row,
+                                                 (walk.first_turn + turn) * DEPTH + i, shared.full(ring.stage));
     }
     if (!walk.advance()) break;
     tile = walk.tile();
@@ -97,9 +104,20 @@ __device__ inline void consume(Walk walk, Shared shared, const Maps& maps, int w
   Sums sums;
   Ring ring;
   wait_for_previous_kernel();
+  if (!walk.find_group()) return;
 
   do {
     const Tile tile = walk.tile();
+    // A warpgroup whose rows are all beyond a short matrix or group only hands the stages back.
+    if ((BATCHED || GROUPED) && !SWAPPED && tile.row + warp / 4 * 64 >= walk.end_row) {
+      for (int turn = 0; turn < walk.turns; ++turn, ring.advance()) {
+        barrier_wait(shared.full(ring.stage), ring.parity);
+        __syncwarp();
+        release(ring.stage);
+      }
+      continue;
+    }
+
     int previous = 0;
 #pragma unroll 1
     for (int turn = 0; turn < walk.turns; ++turn, ring.advance()) {
@@ -120,7 +138,7 @@ __device__ inline void consume(Walk walk, Shared shared, const Maps& maps, int w
     if (IN_FLIGHT) release(previous);
 
     if constexpr (STAGED) {
-      staged.take(sums, bias, tile);
+      staged.take(sums, bias, tile, walk.end_row);
       // A block with one tile stages it where the operands were, once every warpgroup has finished with those.
       if (!PERSISTENT) asm volatile("bar.sync 4, %0;" ::"n"(32 * CONSUMER_WARPS) : "memory");
       if (!DEFERRED) staged.store_all();
@@ -181,12 +199,12 @@ gemm_layer(const __grid_constant__ Product p, const __grid_constant__ TensorMap 
       __syncwarp();
       if (SHARERS == 1) cluster_wait();
     } else {
-      if (warp == CONSUMER_WARPS + 1 && is_elected()) prefetch_first_steps(walk, maps);
+      if (!GROUPED && warp == CONSUMER_WARPS + 1 && is_elected()) prefetch_first_steps(walk, maps);
       __syncwarp();
       cluster_wait();
     }
   } else {
-    if (STAGED && threadIdx.x == 0) prefetch_map(c);
+    if (STAGED && ALIGNED_OUTPUT && threadIdx.x == 0) prefetch_map(c);
     if constexpr (MOVES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 152));
     cluster_wait();
     consume(walk, shared, maps, warp);

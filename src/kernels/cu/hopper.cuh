@@ -100,7 +100,10 @@ template <bool K_MAJOR, int SIDE, class Among, class Visit>
 __device__ inline void for_boxes(int start, int step, Visit visit) {
   const int first_row = Among::place() * ((K_MAJOR ? SIDE : TILE_K) / Among::BLOCKS);
   if constexpr (K_MAJOR) {
-    visit(first_row * 128, step * TILE_K, start + first_row);
+    // A box has at most 256 rows.
+    constexpr int ROWS = SIDE / Among::BLOCKS, BOX_ROWS = ROWS > 256 ? ROWS / 2 : ROWS;
+#pragma unroll
+    for (int row = 0; row < ROWS; row += BOX_ROWS) visit((first_row + row) * 128, step * TILE_K, start + first_row + row);
   } else {
 #pragma unroll
     for (int index = 0; index < SIDE; index += 64) visit((index + first_row) * 128, start + index, step * TILE_K + first_row);

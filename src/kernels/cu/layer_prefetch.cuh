@@ -11,22 +11,23 @@ constexpr int EARLY_WEIGHT_BYTES = RESIDENT > 1 ? 4'200'000 : 1'000'000, EARLY_S
 
 // The clusters that run together and read the same tile of an operand take its steps in turn.
 __device__ inline void prefetch_first_steps(const Walk& walk, const Maps& maps) {
-  const Tile tile = walk.tile();
+  const Tile tile = walk.tile(), corner = walk.corner();
   const int first = walk.first_turn * DEPTH, steps = walk.turns * DEPTH;
   const int readers_of_b = PERSISTENT ? min(walk.down, BAND_ROWS / Walk::HEIGHT) : walk.down;
   const int readers_of_a = PERSISTENT ? max(1, quotient(gridDim.x / CLUSTER, readers_of_b)) : walk.across;
   const int early = max(1, quotient(EARLY_WEIGHT_BYTES / (HALVES * HALF_BYTES / CLUSTER_M) * readers_of_b, gridDim.x));
-  int step_of_a = tile.column / Walk::WIDTH, step_of_b = tile.row / Walk::HEIGHT;
+  int step_of_a = corner.column / Walk::WIDTH, step_of_b = corner.row / Walk::HEIGHT;
   if (PERSISTENT) step_of_a %= readers_of_a, step_of_b %= readers_of_b;
 
   const auto fetch_a_before = [&](int end) {
 #pragma unroll 1
-    for (; step_of_a < min(end, steps); step_of_a += readers_of_a) prefetch_tile<A_K_MAJOR, TILE_M, SharersOfA>(maps.a, 0, tile.row, first + step_of_a);
+    for (; step_of_a < min(end, steps); step_of_a += readers_of_a)
+      prefetch_tile<A_K_MAJOR, TILE_M, SharersOfA>(maps.a, tile.matrix, tile.row, first + step_of_a);
   };
   fetch_a_before(2);
 #pragma unroll 1
   for (int step = step_of_b; step < min(early, steps); step += readers_of_b) {
-    prefetch_tile<B_K_MAJOR, TILE_N, SharersOfB>(maps.b, 0, tile.column, first + step);
+    prefetch_tile<B_K_MAJOR, TILE_N, SharersOfB>(maps.b, tile.matrix, tile.column, first + step);
     if (GATED) prefetch_tile<B_K_MAJOR, TILE_N, SharersOfB>(maps.up, 0, tile.column, first + step);
   }
   fetch_a_before(EARLY_STEPS_OF_A);

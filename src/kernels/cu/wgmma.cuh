@@ -1,9 +1,15 @@
 // Hopper's matrix instruction. Four warps issue it together, it reads both operands from shared memory, and it runs
 // while they go on.
 //
-// Parameter: WGMMA_N, the instruction's width, a multiple of 8 up to 256. Its height is always 64.
+// Parameters: WGMMA_N, the instruction's width, a multiple of 8 up to 256. Its height is always 64. A wider tile takes a
+// second instruction, of WGMMA_REST_N.
 #pragma once
 #include "hopper.cuh"
+
+#ifndef WGMMA_REST_N
+#define WGMMA_REST_N 0
+#endif
+constexpr int SUM_COLUMNS = WGMMA_N + WGMMA_REST_N;
 
 // `-arch=sm_90a` also makes a pass for plain sm_90, which has no wgmma. This empties the kernel in that pass.
 __device__ inline void require_wgmma() {
@@ -76,16 +82,24 @@ __device__ inline void pin_registers(float (&sums)[COUNT]) {
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %2, 0; wgmma.mma_async.sync.aligned.m64n" #N                   \
                WGMMA_FORM(SUMS_##N(SUM_NAMES, ","), FLAGS) "; }"                                                  \
                : "+l"(a), "+l"(b), "+r"(accumulate) SUMS_##N(SUM_OPERANDS, ))
-// The step between lets N become its number before it is pasted.
-#define WGMMA(N, FLAGS) WGMMA_OF_WIDTH(N, FLAGS)
+// The step between also lets N become its number before it is pasted.
+#define WGMMA(N)                                             \
+  if constexpr (TURN_A && TURN_B) WGMMA_OF_WIDTH(N, "1, 1"); \
+  else if constexpr (TURN_A) WGMMA_OF_WIDTH(N, "1, 0");      \
+  else if constexpr (TURN_B) WGMMA_OF_WIDTH(N, "0, 1");      \
+  else WGMMA_OF_WIDTH(N, "0, 0")
 
-// d[64, WGMMA_N] = a[64, 32 bytes] × b[WGMMA_N, 32 bytes]ᵀ, added to d where `accumulate` is not 0.
+// d[64, SUM_COLUMNS] = a[64, 32 bytes] × b[SUM_COLUMNS, 32 bytes]ᵀ, added to d where `accumulate` is not 0.
 template <bool TURN_A, bool TURN_B>
-__device__ inline void wgmma(float (&d)[WGMMA_N / 2], u64 a, u64 b, int accumulate) {
-  if constexpr (TURN_A && TURN_B) WGMMA(WGMMA_N, "1, 1");
-  else if constexpr (TURN_A) WGMMA(WGMMA_N, "1, 0");
-  else if constexpr (TURN_B) WGMMA(WGMMA_N, "0, 1");
-  else WGMMA(WGMMA_N, "0, 0");
+__device__ inline void wgmma(float (&sums)[SUM_COLUMNS / 2], u64 a, u64 b, int accumulate) {
+  float* d = sums;
+  WGMMA(WGMMA_N);
+#if WGMMA_REST_N
+  static_assert(!TURN_B || WGMMA_N % 64 == 0, "an operand that is not K-major lies in runs of 64");
+  d += WGMMA_N / 2;
+  b += WGMMA_N * 128 >> 4;
+  WGMMA(WGMMA_REST_N);
+#endif
 }
 
 // In units of 16 bytes: where the slice starts, the gap to the next 64 of m or n if it is not K-major, and the gap to

@@ -1,20 +1,17 @@
-// One product as a .cu file that needs nothing else: its kernels with their parameters filled in, and a C launcher.
-// A file holds a variant for each range of rows, and a build picks one with -DVARIANT.
+// One product as a .cu file that needs nothing else: its kernels with their parameters filled in, their launches as data
+// for python/launcher.py, and the same launches as a C launcher. A file holds a variant for each range of rows, and a
+// build picks one with -DVARIANT.
 import { unique } from '../../core/collections.ts';
 import { InputError } from '../../core/input-error.ts';
 import { boxOf, L2_PROMOTION } from '../../cuda/tensor-map.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { matmulName, rowAxis } from '../../model/gemm/own/matmul.ts';
-import {
-  type Argument,
-  type LaunchPlan,
-  launchPlanForAnyRows,
-  type PlannedLaunch,
-  type Pointer,
-} from '../launch-plan.ts';
-import type { Size } from '../sizes.ts';
+import { type Argument, type LaunchPlan, launchPlanForAnyRows, type PlannedLaunch } from '../launch-plan.ts';
+import { type Size, sizeText } from '../sizes.ts';
 import { readSource, targetFor } from '../sources.ts';
 import { type ChosenKernel, rowRanges } from './row-ranges.ts';
+
+export const PLAN_MARK = '// launches: ';
 
 /** The files with all that they include, each after its own headers. */
 const withHeaders = (fileNames: readonly string[]): string[] =>
@@ -25,12 +22,15 @@ const withHeaders = (fileNames: readonly string[]): string[] =>
     }),
   );
 
+const withoutIncludes = (fileName: string): string =>
+  readSource(fileName).replace(/^#(pragma once|include ".+")\n/gm, '');
+
 /** Each source once, switched off for the variants that do not use it. */
 function inlined(plans: readonly LaunchPlan<Size>[]): string {
   const needs = plans.map(({ launches }) => withHeaders(launches.map(({ source }) => source.fileName)));
-  return [...unique(needs.flat()), 'launcher.cuh']
+  return unique(needs.flat())
     .map((fileName) => {
-      const text = readSource(fileName).replace(/^#(pragma once|include ".+")\n/gm, '');
+      const text = withoutIncludes(fileName);
       const others = needs.flatMap((names, variant) => (names.includes(fileName) ? [] : `VARIANT != ${variant}`));
       const isShared = others.length === 0 || others.length === needs.length;
       return `\n// ---- ${fileName}\n\n${isShared ? text : `#if ${others.join(' && ')}\n${text}#endif\n`}`;
@@ -38,31 +38,65 @@ function inlined(plans: readonly LaunchPlan<Size>[]): string {
     .join('');
 }
 
-const pointerText = ({ buffer, offsetBytes }: Pointer<Size>): string =>
-  buffer === 'workspace' && offsetBytes ? `${buffer} + ${offsetBytes}` : buffer;
+/** An argument's values in their order. Its pointers come first, each as a buffer and an offset in bytes. */
+interface FlatArgument {
+  readonly kind: Argument['kind'];
+  readonly pointers: readonly (readonly [string, Size])[];
+  readonly sizes: readonly Size[];
+}
 
-function argumentText(argument: Argument<Size>): string {
-  switch (argument.kind) {
-    case 'int64':
-      return String(argument.value);
+function flattened(argument: Argument<Size>): FlatArgument {
+  const { kind } = argument;
+  // Here `up` is a buffer of its own, so only places in the workspace have an offset.
+  const pointers = ('at' in argument ? [argument.at].flat() : []).map(
+    (at) => [at.buffer, at.buffer === 'workspace' ? at.offsetBytes : 0] as const,
+  );
+  switch (kind) {
     case 'pointer':
-      return pointerText(argument.at);
     case 'noMap':
-      return 'TensorMap{}';
+      return { kind, pointers, sizes: [] };
+    case 'int64':
+      return { kind, pointers, sizes: [argument.value] };
     case 'product': {
-      const sizes = argument.sizes.map((size) => (typeof size === 'number' ? size : `int(${size})`));
-      return `Product{${[...argument.at.map(pointerText), 'c', 'bias', 'group_ends', ...argument.pitches, ...sizes, 1].join(', ')}}`;
+      const given = ['c', 'bias', 'group_ends'].map((buffer) => [buffer, 0] as const);
+      return { kind, pointers: [...pointers, ...given], sizes: [...argument.pitches, ...argument.sizes] };
     }
     case 'tensorMap': {
-      const { matrices, rows, columns, pitchBytes, boxRows, fetchBytes } = argument.tiling;
-      const { typeCode, boxColumns } = boxOf(argument.tiling.type);
-      return `launcher.tensor_map(${[pointerText(argument.at), typeCode, matrices, rows, columns, pitchBytes, boxRows, boxColumns, L2_PROMOTION[fetchBytes]].join(', ')})`;
+      const { type, matrices, rows, columns, pitchBytes, boxRows, fetchBytes } = argument.tiling;
+      const { typeCode, boxColumns } = boxOf(type);
+      const sizes = [typeCode, matrices, rows, columns, pitchBytes, boxRows, boxColumns, L2_PROMOTION[fetchBytes]];
+      return { kind, pointers, sizes };
     }
   }
 }
 
+function argumentText(argument: Argument<Size>): string {
+  const { kind, pointers, sizes } = flattened(argument);
+  // A product's sizes are narrower than its two pitches.
+  const isNarrowed = (size: Size, index: number): boolean =>
+    kind === 'product' && index > 1 && typeof size !== 'number';
+  const values = [
+    ...pointers.map(([buffer, offsetBytes]) => (offsetBytes ? `${buffer} + ${sizeText(offsetBytes)}` : buffer)),
+    ...sizes.map((size, index) => (isNarrowed(size, index) ? `int(${sizeText(size)})` : sizeText(size))),
+  ].join(', ');
+  const forms = {
+    noMap: 'TensorMap{}',
+    product: `Product{${values}, 1}`,
+    tensorMap: `launcher.tensor_map(${values})`,
+    pointer: values,
+    int64: values,
+  };
+  return forms[kind];
+}
+
 const launchText = ({ entry, blocks, threads, sharedBytes, dependent, args }: PlannedLaunch<Size>): string =>
-  `  launcher.launch<${entry}>(${[`{${blocks}, ${threads}, ${sharedBytes}, ${dependent}}`, ...args.map(argumentText)].join(',\n      ')});\n`;
+  `  launcher.launch<${entry}>(${[`{${sizeText(blocks)}, ${threads}, ${sharedBytes}, ${dependent}}`, ...args.map(argumentText)].join(',\n      ')});\n`;
+
+const planJson = ({ workspaceBytes, launches }: LaunchPlan<Size>): string =>
+  JSON.stringify({
+    workspaceBytes,
+    launches: launches.map(({ source: _, args, ...shape }) => ({ ...shape, args: args.map(flattened) })),
+  });
 
 const byVariant = (texts: readonly string[]): string =>
   `${texts.map((text, variant) => `#${variant ? 'elif' : 'if'} VARIANT == ${variant}\n${text}`).join('')}#endif`;
@@ -88,7 +122,7 @@ export function cudaFile(gpu: Gpu, chosen: ChosenKernel): { name: string; text: 
     throw new InputError(
       `no kernel for ${title} is likely to beat cuBLAS on ${gpu.name}; to try one, give its rows too`,
     );
-  const plans = ranges.map(({ config }) => launchPlanForAnyRows(matmul, config, gpu.smCount));
+  const plans = ranges.map(({ config }) => launchPlanForAnyRows(matmul, config));
   const ownRows = chosen.config ? matmul[axis ?? 'm'] : ranges[0]!.last;
   const { computeCapability } = gpu.architecture;
   const target = targetFor(computeCapability);
@@ -113,10 +147,12 @@ ${ranges.map(({ first, last, config }, variant) => `//   ${variant}: ${first} to
 #endif
 ${definesText(plans)}
 ${inlined(plans)}
-// ---- The entry points
+// ---- For C and C++ programs
 
+#ifndef __CUDACC_RTC__
+${withoutIncludes('launcher.cuh')}
 extern "C" i64 warpsight_workspace_bytes(i64 rows) {
-${byVariant(plans.map(({ workspaceBytes }) => `  return ${workspaceBytes};\n`))}
+${byVariant(plans.map(({ workspaceBytes }) => `  return ${sizeText(workspaceBytes)};\n`))}
 }
 
 // Queues the product on \`stream\`, and returns null or the text of an error. Matrices are contiguous, row-major and
@@ -133,6 +169,10 @@ extern "C" const char* warpsight_matmul(const u8* a, const u8* b, u8* c, const u
                                         int device, cudaStream_t stream) {
   return warpsight_matmul_rows(a, b, ${gated ? `b + ${2 * n * k}` : 'nullptr'}, c, bias, group_ends, workspace, ${ownRows}, device, stream);
 }
-`;
+#endif
+
+// ---- For launcher.py: the same launches, a line for each variant
+
+${plans.map((plan) => `${PLAN_MARK}${planJson(plan)}\n`).join('')}`;
   return { name, text };
 }

@@ -7,6 +7,7 @@ import { findGpu } from '../../hardware/lookup.ts';
 import { rankConfigs } from '../../model/gemm/own/choose.ts';
 import { checkedMatmul } from '../../model/gemm/own/matmul.ts';
 import { launchPlanFor, launchPlanForAnyRows } from '../launch-plan.ts';
+import { sizeText } from '../sizes.ts';
 import { rowRanges } from './row-ranges.ts';
 
 const h100 = findGpu('h100');
@@ -49,13 +50,13 @@ test.each([
   [{ m: 512, n: 512, layout: 'TN', dtype: 'tf32' }, 'k'],
 ])('the launches of %j for rows at run time are those for each fixed number', (request, axis) => {
   const config = rankConfigs(h100, checkedMatmul({ [axis]: 3000, ...request }))[0];
-  const open = JSON.stringify(launchPlanForAnyRows(checkedMatmul({ [axis]: 3000, ...request }), config, 132));
+  const open = JSON.stringify(launchPlanForAnyRows(checkedMatmul({ [axis]: 3000, ...request }), config));
   for (const rows of [257, 3000, 70_001]) {
     const evaluated = (_, value) =>
-      typeof value === 'string' && /\brows\b/.test(value)
-        ? new Function('rows', 'divided_up', `return ${value}`)(rows, (a, b) => Math.ceil(a / b))
+      value === 'rows' || ['plus', 'times', 'dividedUp'].includes(value?.[0])
+        ? new Function('rows', 'divided_up', `return ${sizeText(value)}`)(rows, (a, b) => Math.ceil(a / b))
         : value;
-    const fixed = launchPlanFor(checkedMatmul({ [axis]: rows, ...request }), config, 132);
+    const fixed = launchPlanFor(checkedMatmul({ [axis]: rows, ...request }), config);
     expect(JSON.parse(open, evaluated)).toEqual(fixed);
   }
 });

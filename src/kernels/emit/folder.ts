@@ -6,10 +6,12 @@ import { InputError } from '../../core/input-error.ts';
 import type { Gpu } from '../../hardware/gpu.ts';
 import { aboutFile } from '../../node/file-errors.ts';
 import { writeOutput } from '../../node/write-output.ts';
-import { cudaFile } from './cuda-file.ts';
+import { cudaFile, PLAN_MARK } from './cuda-file.ts';
 import type { ChosenKernel } from './row-ranges.ts';
 
-const PYTHON_FILES = ['__init__.py', 'kernels.py', 'ops.py', 'direct.py', 'mlps.py', 'check.py'];
+// The build puts the decode loop's compiler.py and driver.py beside the others.
+// biome-ignore format: a list
+const PYTHON_FILES = ['__init__.py', 'kernels.py', 'compiler.py', 'driver.py', 'launcher.py', 'ops.py', 'direct.py', 'mlps.py', 'check.py'];
 
 async function mayHoldEdits(path: string, text: string): Promise<boolean> {
   // A checkout on Windows may have changed the line ends.
@@ -17,11 +19,11 @@ async function mayHoldEdits(path: string, text: string): Promise<boolean> {
   return there !== text;
 }
 
-/** Today's Python cannot launch a kernel whose head lists no variants, so it must not replace the Python that can. */
+/** Today's Python cannot launch a kernel whose file lists no launches, so it must not replace the Python that can. */
 async function requireReadableKernels(folder: string): Promise<void> {
   for (const name of await readdir(folder).catch(() => [])) {
-    const head = name.endsWith('.cu') && /^.?\/\/ warpsight: .*/.exec(await readFile(join(folder, name), 'utf8'));
-    if (head && !head[0].includes('"variants"'))
+    const text = name.endsWith('.cu') ? await readFile(join(folder, name), 'utf8') : '';
+    if (/^.?\/\/ warpsight: /.test(text) && !text.includes(PLAN_MARK))
       throw new InputError(`${folder} is from an earlier release, and works as it is; emit into a new folder`);
   }
 }

@@ -42,7 +42,7 @@ interface Facts extends Found {
 /** Without shapes, a prompt's pass is told from a token's by taking this many times as long. */
 const PROMPT_RATIO = 1.5;
 const MOST_GRAPHED_PROMPT_TOKENS = 1024;
-const LARGEST_KERNEL_BATCH = 32;
+const LARGEST_KERNEL_BATCH = 64;
 const PRODUCTS_PER_LAYER = 7;
 // Of the token kernel on an H100 (docs/decoding.md): its share of the memory's peak, and what a layer's waits add.
 const KERNEL = { bandwidthShare: 0.9, layerUs: 8 };

@@ -163,7 +163,11 @@ def main() -> int:
         cause = f"{unfit[0].path.name} needs a GPU for {unfit[0].target}" if unfit else "no kernels here"
         print(cause, file=sys.stderr)
         return 2
-    kernels.build_all(kernels.KERNELS)
+    try:
+        kernels.build_all(kernels.KERNELS)
+    except kernels.compiler.CompileError as error:
+        print(error, file=sys.stderr)
+        return 2
     # Graphs cannot be captured on the default stream.
     with torch.cuda.stream(torch.cuda.Stream()):
         ratios = {kernel.key: round(measure(kernel), 3) for kernel in kernels.KERNELS}

@@ -21,7 +21,7 @@ class Unfit(Exception):
 @functools.lru_cache(4096)
 def _plan(
     shape: Size, weight_shape: Size, dtype: torch.dtype, device: int, has_bias: bool, gate: str | None
-) -> tuple[Callable[..., bytes | None], tuple[int, ...], int] | type[Unfit] | None:
+) -> tuple[Callable[..., None], tuple[int, ...], int] | type[Unfit] | None:
     if device < 0 or len(weight_shape) != 2 or shape[-1:] != weight_shape[1:] or 0 in shape:
         return None
     if dtype not in (torch.bfloat16, torch.float16):
@@ -32,8 +32,8 @@ def _plan(
     )
     if not kernel:
         return None
-    entry = kernels.entry_of(kernel)
-    return Unfit if entry.workspace_bytes(rows) else (entry.call, (*shape[:-1], n), rows)
+    launcher = kernels.launcher_of(kernel, device)
+    return Unfit if launcher.workspace_bytes(rows) else (launcher.run, (*shape[:-1], n), rows)
 
 
 def run(input: Tensor, weight: Tensor, other: Tensor | None, gate: str | None) -> Tensor | None:
@@ -56,7 +56,5 @@ def run(input: Tensor, weight: Tensor, other: Tensor | None, gate: str | None) -
         raise Unfit
     call, output_shape, rows = plan
     output = input.new_empty(output_shape)
-    error = call(a, b, up, output.data_ptr(), bias, 0, 0, rows, device, torch._C._cuda_getCurrentRawStream(device))
-    if error:
-        raise RuntimeError(f"the kernel for {tuple(weight_shape)} weights failed: {error.decode()}")
+    call(rows, torch._C._cuda_getCurrentRawStream(device), a, b, up, output.data_ptr(), bias, 0, 0)
     return output

@@ -1,14 +1,10 @@
-"""Finds the .cu files in this folder, builds each kernel with nvcc when it is first used, and launches it."""
+"""Finds the .cu files in this folder, builds each kernel with PyTorch's NVRTC when it is first used, and launches it."""
 
-import ctypes
 import functools
 import hashlib
 import json
 import os
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +13,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from . import compiler
+from .launcher import Launcher
+
 MARK = "// warpsight: "
+PLAN_MARK = "// launches: "
 MEASURED = Path(__file__).with_name("measured.json")
 TYPES = {
     "bf16": torch.bfloat16,
@@ -61,6 +61,8 @@ class Kernel:
     group_rows: tuple[int, ...]
     capability: tuple[int, ...]
     target: str
+    # Its launches, as JSON.
+    plan: str
 
     @property
     def key(self) -> str:
@@ -69,10 +71,13 @@ class Kernel:
 
 def _read(path: Path) -> list[Kernel]:
     source = path.read_bytes()
-    first_line = source.decode("utf-8-sig", "replace").partition("\n")[0]
+    first_line, *lines = source.decode("utf-8-sig", "replace").split("\n")
     if not first_line.startswith(MARK):
         return []
     about = json.loads(first_line[len(MARK) :])
+    plans = [line[len(PLAN_MARK) :] for line in lines if line.startswith(PLAN_MARK)]
+    if len(plans) != len(about["variants"]):
+        raise ImportError(f"{path} does not list the launches of each variant at its end; emit it again")
     groups = tuple(about["groups"] or ())
     sizes = (about[name] for name in ("m", "n", "k", "dtype", "layout", "bias"))
     product, _ = FusedGemm._make((*sizes, len(groups), about["gate"])).split()
@@ -87,6 +92,7 @@ def _read(path: Path) -> list[Kernel]:
             group_rows=groups,
             capability=tuple(map(int, about["computeCapability"].split("."))),
             target=about["target"],
+            plan=plans[variant],
         )
         for variant, (first, last) in enumerate(about["variants"])
     ]
@@ -95,34 +101,8 @@ def _read(path: Path) -> list[Kernel]:
 KERNELS = [kernel for path in sorted(Path(__file__).parent.glob("*.cu")) for kernel in _read(path)]
 
 
-def _nvcc() -> str:
-    folders = [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin"), os.environ.get("PATH", "")]
-    in_order = folders if "CUDA_HOME" in os.environ else reversed(folders)
-    nvcc = shutil.which("nvcc", path=os.pathsep.join(map(str, in_order)))
-    if not nvcc:
-        raise RuntimeError("nvcc is needed to build these kernels once: put it on the PATH, or set CUDA_HOME")
-    return nvcc
-
-
-def build(kernel: Kernel) -> Path:
-    """The shared library, which is kept under the user's cache folder by a digest of its source."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "warpsight"
-    folder = Path(os.environ.get("WARPSIGHT_CACHE") or cache) / "emitted"
-    library = folder / f"{kernel.key}.so"
-    if not library.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        # Several ranks may build at once, so the file appears by rename.
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            # nvcc passes paths through a shell, so it gets a copy under a plain name.
-            shutil.copyfile(kernel.path, Path(scratch, "kernel.cu"))
-            target = f"-gencode=arch={kernel.target.replace('sm', 'compute')},code={kernel.target}"
-            flags = ["-std=c++17", "-O2", target, f"-DVARIANT={kernel.variant}", "-shared", "-Xcompiler", "-fPIC"]
-            command = [_nvcc(), *flags, "kernel.cu", "-o", "kernel.so"]
-            result = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
-            if result.returncode != 0:
-                raise RuntimeError(f"{kernel.path} did not compile:\n{result.stderr}")
-            os.replace(Path(scratch, "kernel.so"), library)
-    return library
+def build(kernel: Kernel) -> bytes:
+    return compiler.machine_code(kernel.path, kernel.target, [f"-DVARIANT={kernel.variant}"])
 
 
 def build_all(some: Iterable[Kernel]) -> None:
@@ -130,19 +110,9 @@ def build_all(some: Iterable[Kernel]) -> None:
         list(pool.map(build, some))
 
 
-class Entry(NamedTuple):
-    # Takes the addresses of A, B, up, C, the bias, the groups' ends and the workspace; the rows, device and stream.
-    call: Callable[..., bytes | None]
-    workspace_bytes: Callable[[int], int]
-
-
 @functools.cache
-def entry_of(kernel: Kernel) -> Entry:
-    library = ctypes.CDLL(str(build(kernel)))
-    pointer, whole = ctypes.c_void_p, ctypes.c_int64
-    call = ctypes.CFUNCTYPE(ctypes.c_char_p, *[pointer] * 7, whole, ctypes.c_int, pointer)
-    workspace_bytes = ctypes.CFUNCTYPE(whole, whole)(("warpsight_workspace_bytes", library))
-    return Entry(call(("warpsight_matmul_rows", library)), workspace_bytes)
+def launcher_of(kernel: Kernel, device: int) -> Launcher:
+    return Launcher(build(kernel), json.loads(kernel.plan), device)
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -221,10 +191,11 @@ def launch(
     group_ends: Tensor | None = None,
     up: Tensor | None = None,
 ) -> Tensor:
-    entry, device = entry_of(kernel), a.get_device()
+    device = a.get_device()
+    launcher = launcher_of(kernel, device)
     rows = a.shape[1 if kernel.product.layout == "TN" else 0]
     output = a.new_empty((a.shape[0], b.shape[-1]), dtype=output_type(a.dtype))
-    workspace_bytes = entry.workspace_bytes(rows)
+    workspace_bytes = launcher.workspace_bytes(rows)
     tensors = (
         *(None if matrix is None else _packed(matrix) for matrix in (a, b, up)),
         output,
@@ -232,7 +203,5 @@ def launch(
         a.new_empty(workspace_bytes, dtype=torch.uint8) if workspace_bytes else None,
     )
     addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-    error = entry.call(*addresses, rows, device, torch._C._cuda_getCurrentRawStream(device))
-    if error:
-        raise RuntimeError(f"{kernel.path.name}: {error.decode()}")
+    launcher.run(rows, torch._C._cuda_getCurrentRawStream(device), *addresses)
     return output

@@ -1,9 +1,9 @@
 // The configurations in which the kernels under kernels/cu come. families.ts has the rest of what a family is.
 
-import { type Architecture, maxSharedBytesPerBlock, REGISTERS_PER_SM } from '../../../hardware/architectures.ts';
+import { REGISTERS_PER_SM } from '../../../hardware/architectures.ts';
 import type { Design } from '../designs.ts';
 
-export type FamilyName = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'hopper' | 'layer';
+export type FamilyName = 'naive' | 'shared' | 'registers' | 'mma' | 'pipelined' | 'wgmma' | 'layer';
 export type Pair = readonly [m: number, n: number];
 
 export interface KernelConfig {
@@ -32,8 +32,6 @@ type Parts = Pick<KernelConfig, 'arithmetic' | 'warpTile' | 'threads' | 'registe
 /** A step along K is this many bytes of each row, for every type, in all the tensor-core kernels. */
 export const STEP_BYTES = 128;
 export const BARRIER_BYTES = 8;
-const STORE_STAGING_BYTES = 32 * 1024;
-const MOST_STAGES = 8;
 
 const stageBytes = ([m, n]: Pair): number => (m + n) * STEP_BYTES;
 
@@ -115,23 +113,5 @@ export const PLAIN_WGMMA = config('wgmma', [128, 128], {
   sharedBytes: 3 * (stageBytes([128, 128]) + BARRIER_BYTES),
   defines: { TILE_N: 128, WGMMA_N: 128, STAGES: 3, RESIDENT: 2 },
 });
-
-export function persistent(architecture: Architecture, tileN: number, cluster: Pair): KernelConfig {
-  const eachBytes = stageBytes([128, tileN]) + 2 * BARRIER_BYTES;
-  const stages = Math.min(
-    MOST_STAGES,
-    Math.floor((maxSharedBytesPerBlock(architecture) - STORE_STAGING_BYTES) / eachBytes),
-  );
-  return config('hopper', [128, tileN], {
-    arithmetic: 'tma',
-    warpTile: [64, tileN],
-    stages,
-    cluster,
-    threads: 384,
-    registers: 168,
-    sharedBytes: stages * eachBytes + STORE_STAGING_BYTES,
-    defines: { TILE_N: tileN, WGMMA_N: tileN, STAGES: stages, CLUSTER_M: cluster[0], CLUSTER_N: cluster[1] },
-  });
-}
 
 export const usesTensorCores = ({ arithmetic }: KernelConfig): boolean => arithmetic !== 'fma';

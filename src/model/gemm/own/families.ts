@@ -4,10 +4,10 @@ import { type Architecture, maxSharedBytesPerBlock } from '../../../hardware/arc
 import type { Gpu } from '../../../hardware/gpu.ts';
 import { INPUT_BYTES, VECTOR_BYTES } from '../problem.ts';
 import type { Tiling } from '../tiling.ts';
-import { type FamilyName, type KernelConfig, persistent, registerTiled, warpMma } from './configs.ts';
+import { type FamilyName, type KernelConfig, registerTiled, warpMma } from './configs.ts';
 import { canStage, type LayerConfig, SLAB } from './layer.ts';
 import { layerCost } from './layer-cost.ts';
-import { layerConfigs } from './layer-designs.ts';
+import { generalConfigs, layerConfigs } from './layer-designs.ts';
 import type { FusedGemm } from './matmul.ts';
 
 export interface KernelCost {
@@ -21,10 +21,16 @@ export interface KernelCost {
 export type FurtherMap = 'up' | { readonly storedRows: number } | null;
 
 export interface Family<Config extends KernelConfig = KernelConfig> {
-  /** What it offers for a product: nothing where it does not serve it. Only the ladder runs a family without this. */
-  configs?(gpu: Gpu, matmul: FusedGemm): readonly Config[];
-  /** Its own model of its time, by which its configurations come ranked. Otherwise the planner's is used. */
-  cost?(gpu: Gpu, matmul: FusedGemm, config: Config): KernelCost;
+  /**
+   * What it offers for a product: nothing where it does not serve it. Only the ladder runs a family without this.
+   * A family that has thousands gives the best `count`.
+   */
+  configs?(gpu: Gpu, matmul: FusedGemm, count: number): readonly Config[];
+  /** Its own model of its time, if that covers the product. Its configurations then come ranked by it. */
+  readonly model?: {
+    covers(gpu: Gpu, matmul: FusedGemm): boolean;
+    cost(gpu: Gpu, matmul: FusedGemm, config: Config): KernelCost;
+  };
   /** Passes through L1 for each multiply of a warp, where those bound it. */
   readonly passesPerMultiply?: number;
   /** Its tiles are in dynamic shared memory, unless this says otherwise. */
@@ -32,18 +38,14 @@ export interface Family<Config extends KernelConfig = KernelConfig> {
   /** Whether it may start before the kernel ahead of it ends. */
   readonly isDependent?: true;
   /** How many clusters run at once and share out the tiles. Null, or left out, where each tile gets a cluster. */
-  persistentClusters?(config: Config, smCount: number): number | null;
+  persistentClusters?(config: Config): number | null;
   /** The source's parameters that depend on the product. */
   defines?(matmul: FusedGemm): Record<string, number>;
   /** Whether TMA fetches small pieces of an operand that is no long stream. */
-  readonly startsWithSmallFetches?: true;
+  startsWithSmallFetches?(matmul: FusedGemm, config: Config): boolean;
   furtherMaps?(matmul: FusedGemm, config: Config): readonly FurtherMap[];
 }
 
-// biome-ignore format: a list
-const CLUSTERS = [[1, 2], [2, 1], [1, 1]] as const;
-
-const LAYER_CHOICES = 40;
 const STORED_ROWS = 16;
 
 export const REGISTER_TILED: readonly KernelConfig[] = [
@@ -69,42 +71,41 @@ export const hasWarpMma = ({ architecture }: Gpu, { dtype }: FusedGemm): boolean
 /** TMA cannot describe other rows. */
 const hasAlignedOutput = ({ n, outputType }: FusedGemm): boolean => (n * INPUT_BYTES[outputType]) % VECTOR_BYTES === 0;
 
-/** The persistent kernel keeps batches and groups, and large outputs that the layer kernel could not store well. */
-function suitsLayerKernel(gpu: Gpu, matmul: FusedGemm): boolean {
-  const { m, n, batch, groups } = matmul;
+const isOneMatrix = ({ batch, groups }: FusedGemm): boolean => batch === 1 && !groups;
+
+/** Batches, groups, and large outputs that TMA cannot store from any tile, are left to the general designs. */
+function takesAnyDesign(gpu: Gpu, matmul: FusedGemm): boolean {
+  const { m, n } = matmul;
   const isSmall = m <= 64 || Math.ceil(m / 128) * Math.ceil(n / 64) <= gpu.smCount / 4;
-  return batch === 1 && !groups && (canStage(matmul) || isSmall || Boolean(matmul.gated));
+  return isOneMatrix(matmul) && (canStage(matmul) || isSmall || Boolean(matmul.gated));
 }
 
 const layer: Family<LayerConfig> = {
-  configs: (gpu, matmul) =>
-    hasWgmma(gpu, matmul) && suitsLayerKernel(gpu, matmul) ? layerConfigs(gpu, matmul, LAYER_CHOICES) : [],
-  cost: layerCost,
+  configs(gpu, matmul, count) {
+    if (!hasWgmma(gpu, matmul)) return [];
+    const fitted = takesAnyDesign(gpu, matmul) ? layerConfigs(gpu, matmul, count) : [];
+    const general = matmul.gated ? [] : generalConfigs(gpu, matmul);
+    return [...fitted, ...general.filter(({ name }) => !fitted.some((other) => other.name === name))];
+  },
+  model: { covers: takesAnyDesign, cost: layerCost },
   isDependent: true,
   persistentClusters: ({ design, slots }) => (design.persistent ? slots : null),
-  defines: (matmul) => ({ GATED: Number(Boolean(matmul.gated)), ALIGNED_OUTPUT: Number(hasAlignedOutput(matmul)) }),
-  startsWithSmallFetches: true,
-  furtherMaps: ({ gated }, { design: { staged, swapped } }) => [
-    gated ? 'up' : null,
-    staged ? { storedRows: swapped ? SLAB : STORED_ROWS } : null,
+  defines: (matmul) => ({
+    GATED: Number(Boolean(matmul.gated)),
+    BATCHED: Number(matmul.batch > 1),
+    GROUPED: Number(Boolean(matmul.groups)),
+    ALIGNED_OUTPUT: Number(hasAlignedOutput(matmul)),
+  }),
+  startsWithSmallFetches: (matmul, { design }) => !design.staged || (isOneMatrix(matmul) && canStage(matmul)),
+  furtherMaps: (matmul, { design: { staged, swapped } }) => [
+    matmul.gated ? 'up' : null,
+    staged && hasAlignedOutput(matmul) ? { storedRows: swapped ? SLAB : STORED_ROWS } : null,
   ],
-};
-
-const hopper: Family = {
-  configs: (gpu, matmul) =>
-    hasWgmma(gpu, matmul) && !matmul.gated
-      ? [256, 192, 128, 64].flatMap((tileN) => CLUSTERS.map((cluster) => persistent(gpu.architecture, tileN, cluster)))
-      : [],
-  isDependent: true,
-  persistentClusters: ({ cluster }, smCount) => Math.max(1, Math.floor(smCount / (cluster[0] * cluster[1]))),
-  defines: (matmul) => ({ GROUPED: Number(Boolean(matmul.groups)), ALIGNED_OUTPUT: Number(hasAlignedOutput(matmul)) }),
-  furtherMaps: (matmul) => [hasAlignedOutput(matmul) ? { storedRows: STORED_ROWS } : null],
 };
 
 /** Where several serve a product, the earlier one's configurations are preferred. */
 export const FAMILIES: Readonly<Record<FamilyName, Family>> = {
   layer,
-  hopper,
   wgmma: {},
   pipelined: {
     configs: (gpu, matmul) =>

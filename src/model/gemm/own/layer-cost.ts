@@ -79,7 +79,7 @@ function trafficOf(gpu: Gpu, matmul: FusedGemm, fit: LayerFit, { waves }: Placem
  * line are merged. Clusters land on GPCs in no fixed order, so this counts the tiles that a random handful would read.
  */
 function gpcStepRows(
-  { m, n, layout }: FusedGemm,
+  { m, n }: FusedGemm,
   { tile, stepRows, design, slots }: LayerFit,
   { together }: Placement,
   constants: LayerConstants,
@@ -94,11 +94,8 @@ function gpcStepRows(
   const rowsRunning = Math.min(down, running, persistent ? BAND_ROWS / (tile[0] * cluster[0]) : down);
   // Of `kinds` tiles that the running clusters read equally often, those that the GPC's clusters do not all miss.
   const distinct = (kinds: number): number => kinds * (1 - (1 - inGpc / Math.max(running, inGpc)) ** (running / kinds));
-  // An operand whose rows run across K was timed to cost more where they are not whole pairs of lines.
-  const waste = (isAcross: boolean, extent: number): number =>
-    isAcross && extent % 128 ? 1 + constants.oddLineCost : 1;
-  const rowsOfA = distinct(rowsRunning) * stepRows[0] * cluster[0] * waste(layout[0] === 'T', m);
-  const rowsOfB = distinct(running / rowsRunning) * stepRows[1] * cluster[1] * waste(layout[1] === 'N', n);
+  const rowsOfA = distinct(rowsRunning) * stepRows[0] * cluster[0];
+  const rowsOfB = distinct(running / rowsRunning) * stepRows[1] * cluster[1];
   return (constants.gpcShareOfA * rowsOfA + rowsOfB) * splitK;
 }
 

@@ -13,7 +13,9 @@ import {
   type LayerDesign,
   type LayerFit,
   type LayerShape,
+  layerConfig,
   MOST_FINE,
+  MOST_WIDTH,
   SLAB,
   stepCount,
   tileCount,
@@ -26,6 +28,9 @@ type Spread = Pick<LayerDesign, 'cluster' | 'splitK' | 'resident'> & { readonly 
 
 // biome-ignore format: a list
 const CLUSTERS: readonly Pair[] = [[1, 1], [2, 1], [1, 2], [2, 2], [4, 1], [1, 4], [2, 4], [4, 2], [1, 8], [8, 1]];
+// biome-ignore format: a list
+const GENERAL_CLUSTERS: readonly Pair[] = [[1, 2], [2, 1], [1, 1]];
+const GENERAL_WIDTHS = [256, 192, 128, 64];
 const SPLITS = [1, 2, 3, 4, 6, 8];
 const MOST_CLUSTER_BLOCKS = 8;
 /** Up to here a product streams its weights, and many waves of blocks that each take one tile do that well. */
@@ -45,7 +50,9 @@ const turnsBoth = (matmul: FusedGemm): boolean => isTurned(matmul, 'a') && isTur
 
 function shapesFor(matmul: FusedGemm): LayerShape[] {
   const of = (swapped: boolean, warpgroups: number, slabs: number): LayerShape[] =>
-    fineSides(swapped ? matmul.m : matmul.n).map((fine) => ({ swapped, warpgroups, slabs, fine }));
+    fineSides(swapped ? matmul.m : matmul.n)
+      .filter((fine) => fine <= MOST_WIDTH || (warpgroups === 2 && fine % 16 === 0))
+      .map((fine) => ({ swapped, warpgroups, slabs, fine }));
   return [
     ...[1, 2, 3].flatMap((warpgroups) => [...of(true, warpgroups, 1), ...of(false, warpgroups, 1)]),
     ...(matmul.m > SLAB ? of(true, 2, 2) : []),
@@ -79,7 +86,8 @@ function endingsOf(matmul: FusedGemm, shape: LayerShape, spread: Spread, tiles: 
   const sharesSmaller = cluster[0] * cluster[1] === 2 && (cluster[0] - cluster[1]) * excessOfB < 0;
   if (sharesSmaller && turnsBoth(matmul)) return [];
   const mostWaves = splitK > 1 ? 2 : matmul.m <= FEW_ROWS || !canStage(matmul) ? MOST_SINGLE_TILES / slots : 1;
-  const endings: Ending[] = tiles <= mostWaves * slots && (swapped || fine % 16 === 0) ? ['direct'] : [];
+  const canStoreDirectly = fine <= MOST_WIDTH && (swapped || fine % 16 === 0);
+  const endings: Ending[] = tiles <= mostWaves * slots && canStoreDirectly ? ['direct'] : [];
   if (splitK > 1 || resident > 1 || fine < SLAB || !canStage(matmul)) return endings;
   if (tiles <= slots) return [...endings, 'staged'];
   const sharesWell = cluster[0] * cluster[1] <= 2 && !sharesSmaller;
@@ -112,6 +120,16 @@ function* layerFits(gpu: Gpu, matmul: FusedGemm): Generator<LayerFit> {
       }
     }
   }
+}
+
+/** Persistent blocks with plain tiles. Only these take batches, groups, and large fp32 or unaligned outputs. */
+export function generalConfigs(gpu: Gpu, matmul: FusedGemm): LayerConfig[] {
+  const design = { swapped: false, warpgroups: 2, slabs: 1, splitK: 1, resident: 1, depth: 1 };
+  return GENERAL_WIDTHS.flatMap((fine) =>
+    GENERAL_CLUSTERS.flatMap(
+      (cluster) => layerConfig(gpu, matmul, { ...design, fine, cluster, staged: true, persistent: true }) ?? [],
+    ),
+  );
 }
 
 /** The likely fastest first. */

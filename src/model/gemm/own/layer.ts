@@ -34,8 +34,9 @@ export interface LayerDesign extends LayerShape {
 export interface LayerFit {
   readonly design: LayerDesign;
   readonly tile: Pair;
-  /** Of wgmma. */
+  /** Of wgmma: of all instructions across the tile, and of the first. */
   readonly width: number;
+  readonly firstWidth: number;
   /** The rows of A and of B that one step along K brings into a block. */
   readonly stepRows: Pair;
   readonly stages: number;
@@ -53,7 +54,9 @@ export interface LayerConfig extends KernelConfig, LayerFit {
 export const isLayerConfig = (config: KernelConfig): config is LayerConfig => config.family === 'layer';
 
 export const SLAB = 64;
-export const MOST_FINE = 256;
+/** Of one wgmma. A wider tile takes two. */
+export const MOST_WIDTH = 256;
+export const MOST_FINE = 384;
 const MOST_STAGES = 16;
 const STAGING_BYTES = 16 * 1024;
 const FRAGMENT_BYTES = 512;
@@ -95,7 +98,7 @@ export function fitOf({ architecture }: Gpu, matmul: FusedGemm, design: LayerDes
   const spareRegisters = REGISTER_LIMITS[resident - 1]![warpgroups - 1]! - sums - WORKING_REGISTERS;
   const biasRegisters = staged && matmul.bias ? (swapped ? 8 : fine / 4) : 0;
   // ptxas fits each instruction within the registers that the block starts with, before setmaxnreg moves any.
-  const widest = warpgroups === 3 ? 192 : MOST_FINE;
+  const widest = warpgroups === 3 ? 192 : matmul.gated ? MOST_WIDTH : MOST_FINE;
   if (width > widest || (swapped && halves * slabs > 2) || spareRegisters < biasRegisters) return null;
 
   // An operand that is not K-major comes 64 of m or n at a time.
@@ -117,13 +120,15 @@ export function fitOf({ architecture }: Gpu, matmul: FusedGemm, design: LayerDes
   const outputBytes =
     staged && !persistent ? (warpgroups * slabs * Math.ceil(fine / SLAB) * STAGING_BYTES) / 2 : partialBytes;
   if (stages < (depth > 1 && width <= 32 ? 2 : 3) || outputBytes > stages * depth * stepBytes) return null;
-  const deferred = persistent && spareRegisters >= sums / 2 + 12;
+  const deferred = persistent && INPUT_BYTES[matmul.outputType] === 2 && spareRegisters >= sums / 2 + 12;
   const sharedBytes = stages * eachBytes + fixedBytes;
-  return { design, tile, width, stepRows: [rowsOfA, rowsOfB], stages, sharedBytes, deferred, slots };
+  // A second instruction starts on a whole run of 64 in an operand that is not K-major.
+  const firstWidth = width > MOST_WIDTH ? roundUp(width / 2, isTurned(matmul, swapped ? 'a' : 'b') ? SLAB : 8) : width;
+  return { design, tile, width, firstWidth, stepRows: [rowsOfA, rowsOfB], stages, sharedBytes, deferred, slots };
 }
 
 export function configOfFit(fit: LayerFit): LayerConfig {
-  const { design, tile, width, stages, deferred } = fit;
+  const { design, tile, width, firstWidth, stages, deferred } = fit;
   const { swapped, warpgroups, slabs, fine, splitK, cluster, resident, depth, staged, persistent } = design;
   const words = [
     `layer ${tile.join('x')}${swapped ? ' swapped' : ''}`,
@@ -148,7 +153,8 @@ export function configOfFit(fit: LayerFit): LayerConfig {
     defines: {
       TILE_M: tile[0],
       TILE_N: tile[1],
-      WGMMA_N: width,
+      WGMMA_N: firstWidth,
+      WGMMA_REST_N: width - firstWidth,
       SWAPPED: Number(swapped),
       WARPGROUPS: warpgroups,
       STAGES: stages,

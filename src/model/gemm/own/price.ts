@@ -66,8 +66,8 @@ const copiesUs = (gpu: Gpu, matmul: FusedGemm, config: KernelConfig): number =>
 /** With the copies that its operands need. */
 export function priceConfig(gpu: Gpu, matmul: FusedGemm, config: KernelConfig): KernelCost {
   const family = FAMILIES[config.family];
-  if (family.cost) {
-    const { us, rounds, bytes } = family.cost(gpu, matmul, config);
+  if (family.model?.covers(gpu, matmul)) {
+    const { us, rounds, bytes } = family.model.cost(gpu, matmul, config);
     return { us: us + copiesUs(gpu, matmul, config), rounds, bytes };
   }
   const problem = kernelProblem(matmul, config);
