@@ -56,7 +56,7 @@ def traced(change: Change, site: Site, name: str) -> Call:
 
     def backend(graph: GraphModule, inputs: Sequence[Any]) -> Call:
         nonlocal compiled
-        piece = Piece(change, site, graph)
+        piece, site.has_just_compiled = Piece(change, site, graph), True
         try:
             piece.compile(graph, inputs)
         except Exception as error:

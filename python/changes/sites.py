@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import operator
 import os
 import sys
@@ -18,7 +19,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from . import internals
-from .change import Call, Change, first_line, installed, switched_off, without_dynamo
+from .change import Call, Change, first_line, installed, is_capturing, switched_off, without_dynamo
 from .ties import Ties
 
 PLAIN_TYPES = frozenset({bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device})
@@ -69,6 +70,7 @@ class Site:
         # An outer change may forbid a graph for one call, and must know how much memory the graphs keep.
         self.allows_replay = True
         self.graph_bytes = 0
+        self.has_just_compiled = False
         self.replayed_shapes: set[tuple[torch.Size, ...]] = set()
         # Tensors whose values a change has relied on, by their ids.
         self.constants: dict[int, torch.Tensor] = {}
@@ -149,6 +151,10 @@ class Site:
 
     def run(self, args: Any, kwargs: Any) -> Any:
         self.changed = self.changed or self.build()
+        if self.has_just_compiled and not is_capturing():
+            # Compiling leaves so many objects that Python would stop some later step for tenths of a second.
+            self.has_just_compiled = False
+            gc.collect()
         if self.changes and self.has_new_hooks():
             self.changes[-1].step_aside("a hook was added to the model")
             return self.plain(*args, **kwargs)

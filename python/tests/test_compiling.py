@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import math
+import types
 import weakref
 
 import minds
@@ -310,3 +311,11 @@ def test_a_model_that_the_script_deletes_is_freed(install, make):
     del model
     gc.collect()
     assert change.uses >= 2 and weight() is None
+
+
+def test_what_compiling_leaves_is_collected_in_the_next_step_and_in_no_later_one(install, monkeypatch):
+    compiler, model, uses = install(Compile(), model="Linear"), nn.Linear(4, 4), []
+    monkeypatch.setattr("changes.sites.gc", types.SimpleNamespace(collect=lambda: uses.append(compiler.uses)))
+    for _ in range(6):
+        model(torch.ones(2, 4)).sum().backward()
+    assert (uses, compiler.uses) == ([1], 5)
