@@ -5,6 +5,8 @@ export const OP_ROLES = {
   readsValue: /^aten::(item|is_nonzero|_local_scalar_dense|equal|allclose)$/,
   sizesByData: /^aten::(nonzero\w*|where|_?index\w*|masked_select|_?unique\w*|bincount|repeat_interleave)$/,
 
+  cudnnRecurrent: /^aten::_cudnn_rnn/,
+
   // Attention.
   choosesAttention: /^aten::scaled_dot_product_attention$/,
   flashAttention: /^(aten::_\w*flash_attention|flash_attn::)/,

@@ -13,6 +13,8 @@ interface World {
   readonly savings?: Record<string, number>;
   readonly infers?: boolean;
   readonly hostUs?: number;
+  /** The step waits for the GPU until this change is made. */
+  readonly waitsWithout?: string;
   readonly facts?: object;
   readonly declines?: (kind: string, kinds: string[]) => boolean;
   readonly crashes?: string;
@@ -33,6 +35,8 @@ const FACTS = {
   loadingShare: 0,
 };
 
+const WAIT = { title: 'Stop waiting', fix: 'remove-sync', action: null, code: [], sources: [] };
+
 async function searched(world: World) {
   const findings = Object.entries(world.leads).map(([kind, ms]) => {
     const saving = { expected: 1e3 * ms };
@@ -41,6 +45,7 @@ async function searched(world: World) {
   function runOf(kinds: string[]): Run {
     const used = kinds.filter((kind) => !world.declines?.(kind, kinds));
     const us = 1e3 * used.reduce((ms, kind) => ms - ((world.savings ?? world.leads)[kind] ?? 0), 100);
+    const waits = world.waitsWithout && !used.includes(world.waitsWithout) ? [WAIT] : [];
     const error = used.includes(world.spoils) ? 0.5 : 0;
     return {
       measured: {
@@ -64,7 +69,7 @@ async function searched(world: World) {
         reason: 'it waits',
       })),
       errors: [{ quantity: 'losses', fromPlain: error, fromExact: error, ownError: 0, timesOwnError: null }],
-      diagnose: async () => ({ findings, busyUs: 0.5 * us, floorShare: 0.9 }),
+      diagnose: async () => ({ findings: [...findings, ...waits], busyUs: 0.5 * us, floorShare: 0.9 }),
     };
   }
   const runs: string[] = [];
@@ -96,6 +101,14 @@ async function searched(world: World) {
 
 describe('the search', () => {
   const leads = { autocast: 30, 'allow-tf32': 20, compile: 15, 'cuda-graph': 20 };
+
+  it.each([
+    ['cuda-graph', []],
+    ['defer-copies', ['Stop waiting']],
+  ])('advises only on a wait that is left, where %s would end it', async (waitsWithout, titles) => {
+    const { result } = await searched({ leads, waitsWithout });
+    expect(result.edits.map(({ title }) => title)).toEqual(titles);
+  });
 
   it('needs one run where all goes well', async () => {
     const { runs, kept, result } = await searched({ leads });

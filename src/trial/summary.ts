@@ -8,9 +8,11 @@ import type { Found } from './search.ts';
 import { compareTimes, stopwatchTimes } from './times.ts';
 
 /** The findings that no change could follow. A saving is given only while its recording is still the best run's. */
-function editsOf({ shown, best, kept, trials }: Found): Optimization['edits'] {
+function editsOf({ shown, best, bestDiagnosis, kept, trials }: Found): Optimization['edits'] {
   const wasFollowed = ({ action, fix }: Finding): boolean => {
     if (kept.some((change) => change.settles?.(best.measured).includes(fix))) return true;
+    // A wait shows even in a trace that hides the ops.
+    if (fix === 'remove-sync' && !bestDiagnosis.findings.some((left) => left.fix === fix)) return true;
     if (!action) return fix === 'pad-dimension' && shown.run !== best && kept.some(({ compiles }) => compiles);
     const own = trials.filter(({ changes }) => changes.includes(action.kind));
     // One that was tried and won nothing would win nothing by hand either.

@@ -161,10 +161,12 @@ export const mixedPrecision: Fix<Facts> = {
   recipes({ half }, context) {
     const dtype = half === 'bf16' ? 'torch.bfloat16' : 'torch.float16';
     const trains = isTraining(context);
-    const scales = half === 'fp16' && trains;
+    const recursInFp16 = half === 'bf16' && context.ops.some(({ tags }) => tags.has('cudnnRecurrent'));
+    const scales = (half === 'fp16' || recursInFp16) && trains;
     const loses =
       `Activations keep ${half === 'bf16' ? '8 bits of precision' : '11 bits of precision and overflow above 65504'}, ` +
-      `so check the ${trains ? 'loss curve. Weights and optimiser stay fp32' : 'outputs, which come in 16 bits'}.`;
+      `so check the ${trains ? 'loss curve. Weights and optimiser stay fp32' : 'outputs, which come in 16 bits'}.` +
+      (recursInFp16 ? " cuDNN's recurrent layers run in fp16 under any autocast." : '');
     const attends = context.work.some(({ traits }) => traits.kind === 'attention');
     const finished = (recipe: Recipe): Recipe => (attends ? withoutAttentionPlanning(recipe, context) : recipe);
     const setting = (line: string): Recipe => finished({ code: [line], catch: loses });

@@ -60,6 +60,15 @@ test('what a program can change from outside has an action', async () => {
   expect(await actionOf('pad-dimension outputs')).toBeNull();
 });
 
+test('a recurrent layer trains with a scaler, since autocast gives it fp16', async () => {
+  const report = await reportOf((t) => {
+    t.run('aten::_cudnn_rnn', null, 'elemWiseRNNcell<float>', 5);
+    STEPS['mixed-precision'](t);
+  });
+  expect(findingFor(report, 'mixed-precision').code.join()).toContain('GradScaler');
+  expect(await codeOf('mixed-precision')).not.toContain('GradScaler');
+});
+
 test('a copy to the host is never made without blocking', async () =>
   expect(await codeOf('pin-memory to-host')).not.toContain('non_blocking'));
 
