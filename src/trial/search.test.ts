@@ -13,6 +13,7 @@ interface World {
   readonly savings?: Record<string, number>;
   readonly infers?: boolean;
   readonly hostUs?: number;
+  readonly firstRunFactor?: number;
   /** The step waits for the GPU until this change is made. */
   readonly waitsWithout?: string;
   readonly facts?: object;
@@ -89,6 +90,7 @@ async function searched(world: World) {
   };
   const make = world.make && CHANGES.filter(({ kind }) => world.make.includes(kind));
   const baseline = runOf([]);
+  baseline.measured.stepsUs.fill(100e3 * (world.firstRunFactor ?? 1));
   const found = await search(bench, baseline, {
     changes: CHANGES,
     make,
@@ -108,6 +110,19 @@ describe('the search', () => {
   ])('advises only on a wait that is left, where %s would end it', async (waitsWithout, titles) => {
     const { result } = await searched({ leads, waitsWithout });
     expect(result.edits.map(({ title }) => title)).toEqual(titles);
+  });
+
+  it.each([
+    { name: 'a busy machine', facts: {}, factor: 20 },
+    { name: 'a cold disk', facts: { loadingShare: 0.7 }, factor: 2 },
+  ])('takes no credit for a first run that $name slowed', async ({ facts, factor }) => {
+    const { runs, result } = await searched({ leads, facts, firstRunFactor: factor });
+    expect([runs.at(-1), result.beforeUs, result.afterUs]).toEqual(['', 100e3, 35e3]);
+  });
+
+  it('keeps nothing that only beat such a run', async () => {
+    const { kept, result } = await searched({ leads, savings: {}, firstRunFactor: 20 });
+    expect([kept, result.beforeUs, result.afterUs]).toEqual(['', 100e3, 100e3]);
   });
 
   it('needs one run where all goes well', async () => {

@@ -42,7 +42,7 @@ export interface Found {
   readonly bestDiagnosis: Diagnosis;
   /** Fresh runs without and with the kept changes, which had no part in choosing them. */
   readonly lastPair: readonly [Run, Run] | null;
-  /** The script as it would run after a while, where its first steps are slower than that. */
+  /** The script as it would run after a while, where its first steps or its first run were slower than that. */
   readonly settled: Run | null;
   readonly numbers: readonly NumberCheck[];
   readonly trials: readonly Trial[];
@@ -54,6 +54,9 @@ const LEAST_GAIN = 0.03;
 const SURE_GAIN = 0.1;
 /** Precision that is predicted to win less than this share of the final step must show its gain in a trial. */
 const SURE_SHARE = 0.25;
+/** Beyond these shares of its step, for the GPU's work or for loading, the unchanged script is timed again. */
+const LEAST_BUSY_SHARE = 0.15;
+const MOST_LOADING_SHARE = 0.5;
 
 const isRun = (result: RunResult): result is Run => result !== 'stopped' && 'measured' in result;
 const wins = ({ gain, noise }: TimeComparison): boolean => gain > Math.max(LEAST_GAIN, noise);
@@ -250,22 +253,35 @@ class Search {
     if (!isNeeded) await this.keep(tried.working, tried.run, tried.figures.numbers);
   }
 
-  private async settledRun(): Promise<Run | null> {
+  private async settledRun(firstDiagnosis: Diagnosis): Promise<Run | null> {
+    const { busyUs } = firstDiagnosis;
     const fading = this.options.changes.filter(
       (change) => change.fades?.(this.subject) && !obstacleTo(change, this.subject),
     );
-    if (fading.length === 0 || without(this.kept, fading).length === 0) return null;
+    // A busy machine or a cold disk can make such a first run many times slower than the script is.
+    const restsOnHost =
+      (busyUs !== null && busyUs < LEAST_BUSY_SHARE * stepUsOf(this.baseline)) ||
+      this.subject.facts.loadingShare > MOST_LOADING_SHARE;
+    const isWanted = fading.length > 0 || (restsOnHost && !this.lastPair);
+    if (!isWanted || without(this.kept, fading).length === 0) return null;
     const run = await this.run(fading, { label: 'The script as it runs after a while', repeats: true });
-    return isRun(run) && stepUsOf(run) < stepUsOf(this.baseline) ? run : null;
+    if (!isRun(run) || stepUsOf(run) >= stepUsOf(this.baseline)) return null;
+    if (fading.length === 0 && !this.options.make && !wins(compareTimes(run.measured, this.best.measured))) {
+      this.note(this.kept, 'no-gain', { reason: 'a second run of the unchanged script was as fast' });
+      [this.kept, this.best, this.numbers, this.bestDiagnosis] = [[], run, [], firstDiagnosis];
+      this.shown = { run, diagnosis: firstDiagnosis };
+    }
+    return run;
   }
 
   async all(): Promise<Found> {
+    const firstDiagnosis = this.bestDiagnosis;
     this.learnLeads();
     const next = () => (this.stopped ? null : this.agenda.next(this.kept));
     for (let set = next(); set; set = next()) await this.attempt(set);
     for (const change of this.options.make ? [] : this.kept)
       if (!this.stopped && this.isInDoubt(change)) await this.question(change);
-    const settled = await this.settledRun();
+    const settled = await this.settledRun(firstDiagnosis);
     const { kept, best, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
     const compiling = this.runs.filter(({ changes }) => changes.some((each) => each.compiles && kept.includes(each)));
     const startingRuns = [...this.keptRuns, ...compiling.map(({ run }) => run)];
