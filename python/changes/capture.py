@@ -29,7 +29,7 @@ REPLAYS_THAT_PAY = 50
 MOST_UNPAID_CAPTURES = 4
 # A graph keeps its memory, so an evaluation needs as much again beside it.
 MOST_MEMORY_SHARE = 0.45
-LEAF_TYPES = frozenset({torch.Tensor, bool, int, float, str, type(None)})
+LEAF_TYPES = PLAIN_TYPES | {torch.Tensor}
 
 Graph = TypeVar("Graph")
 

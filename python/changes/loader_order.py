@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Sampler
 
+from .state import package_of_type
+
 SEQUENCES = (list, tuple, range, torch.Tensor)
 # Their samplers keep records, which a twin would share. They do not follow the training, and are simply read ahead.
 TRAINER_PACKAGES = ("accelerate", "transformers", "lightning", "lightning_fabric", "pytorch_lightning")
@@ -27,11 +29,7 @@ def with_inner(sampler: object) -> Iterator[object]:
 
 
 def can_have_twin(sampler: object) -> bool:
-    return type(sampler) in SEQUENCES or (isinstance(sampler, Sampler) and package_of(sampler) == "torch")
-
-
-def package_of(value: object) -> str:
-    return type(value).__module__.split(".")[0]
+    return type(sampler) in SEQUENCES or (isinstance(sampler, Sampler) and package_of_type(sampler) == "torch")
 
 
 def twin_of(sampler: Any) -> Any:
@@ -58,7 +56,7 @@ class Forecast:
         """Must be made just before the sampler is first read, which is when it draws its order."""
         sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         samplers = list(with_inner(sampler))
-        self.is_possible = all(can_have_twin(each) or package_of(each) in TRAINER_PACKAGES for each in samplers)
+        self.is_possible = all(can_have_twin(each) or package_of_type(each) in TRAINER_PACKAGES for each in samplers)
         self.twin = twin_of(sampler) if all(map(can_have_twin, samplers)) else None
         self.random_state = torch.get_rng_state()
 

@@ -45,6 +45,10 @@ def package_of(namespace: Any) -> str:
     return str(namespace.get("__name__", "")).split(".")[0]
 
 
+def package_of_type(value: object) -> str:
+    return str(type(value).__module__).split(".")[0]
+
+
 class Trace:
     """The functions that ran, each with its globals."""
 
@@ -242,7 +246,7 @@ class State:
 
     def visit(self, value: Any) -> None:
         kind = type(value)
-        if kind in (Site, Detached) or str(kind.__module__).split(".")[0] == OURS[1]:
+        if kind in (Site, Detached) or package_of_type(value) == OURS[1]:
             self.pending.append(getattr(value, "plain", None) if kind is Site else getattr(value, "call", None))
         elif issubclass(kind, torch.Tensor):
             self.visit_tensor(value)

@@ -79,13 +79,13 @@ class Search {
   constructor(
     private readonly bench: Bench,
     private readonly baseline: Run,
-    diagnosis: Diagnosis,
+    private readonly firstDiagnosis: Diagnosis,
     private readonly options: SearchOptions,
   ) {
     this.agenda = new Agenda(baseline.measured, options, (...args) => this.note(...args));
     this.best = baseline;
-    this.bestDiagnosis = diagnosis;
-    this.shown = { run: baseline, diagnosis };
+    this.bestDiagnosis = firstDiagnosis;
+    this.shown = { run: baseline, diagnosis: firstDiagnosis };
   }
 
   private get subject(): Measured {
@@ -253,35 +253,38 @@ class Search {
     if (!isNeeded) await this.keep(tried.working, tried.run, tried.figures.numbers);
   }
 
-  private async settledRun(firstDiagnosis: Diagnosis): Promise<Run | null> {
-    const { busyUs } = firstDiagnosis;
-    const fading = this.options.changes.filter(
-      (change) => change.fades?.(this.subject) && !obstacleTo(change, this.subject),
-    );
-    // A busy machine or a cold disk can make such a first run many times slower than the script is.
-    const restsOnHost =
-      (busyUs !== null && busyUs < LEAST_BUSY_SHARE * stepUsOf(this.baseline)) ||
-      this.subject.facts.loadingShare > MOST_LOADING_SHARE;
-    const isWanted = fading.length > 0 || (restsOnHost && !this.lastPair);
+  /** A busy machine or a cold disk can make such a first run many times slower than the script is. */
+  private restsOnHost(): boolean {
+    const { busyUs } = this.firstDiagnosis;
+    const isMostlyIdle = busyUs !== null && busyUs < LEAST_BUSY_SHARE * stepUsOf(this.baseline);
+    return isMostlyIdle || this.subject.facts.loadingShare > MOST_LOADING_SHARE;
+  }
+
+  private async settledRun(fading: readonly Change[]): Promise<Run | null> {
+    const isWanted = fading.length > 0 || (this.restsOnHost() && !this.lastPair);
     if (!isWanted || without(this.kept, fading).length === 0) return null;
     const run = await this.run(fading, { label: 'The script as it runs after a while', repeats: true });
-    if (!isRun(run) || stepUsOf(run) >= stepUsOf(this.baseline)) return null;
-    if (fading.length === 0 && !this.options.make && !wins(compareTimes(run.measured, this.best.measured))) {
-      this.note(this.kept, 'no-gain', { reason: 'a second run of the unchanged script was as fast' });
-      [this.kept, this.best, this.numbers, this.bestDiagnosis] = [[], run, [], firstDiagnosis];
-      this.shown = { run, diagnosis: firstDiagnosis };
-    }
-    return run;
+    return isRun(run) && stepUsOf(run) < stepUsOf(this.baseline) ? run : null;
+  }
+
+  private keepOnlyIfFasterThan(unchanged: Run): void {
+    if (wins(compareTimes(unchanged.measured, this.best.measured))) return;
+    this.note(this.kept, 'no-gain', { reason: 'a second run of the unchanged script was as fast' });
+    [this.kept, this.best, this.numbers, this.bestDiagnosis] = [[], unchanged, [], this.firstDiagnosis];
+    this.shown = { run: unchanged, diagnosis: this.firstDiagnosis };
   }
 
   async all(): Promise<Found> {
-    const firstDiagnosis = this.bestDiagnosis;
     this.learnLeads();
     const next = () => (this.stopped ? null : this.agenda.next(this.kept));
     for (let set = next(); set; set = next()) await this.attempt(set);
     for (const change of this.options.make ? [] : this.kept)
       if (!this.stopped && this.isInDoubt(change)) await this.question(change);
-    const settled = await this.settledRun(firstDiagnosis);
+    const fading = this.options.changes.filter(
+      (change) => change.fades?.(this.subject) && !obstacleTo(change, this.subject),
+    );
+    const settled = await this.settledRun(fading);
+    if (settled && fading.length === 0 && !this.options.make) this.keepOnlyIfFasterThan(settled);
     const { kept, best, shown, bestDiagnosis, lastPair, numbers, trials, stopped } = this;
     const compiling = this.runs.filter(({ changes }) => changes.some((each) => each.compiles && kept.includes(each)));
     const startingRuns = [...this.keptRuns, ...compiling.map(({ run }) => run)];
