@@ -119,6 +119,31 @@ def test_any_model_is_replayed_through_a_growing_cache(taken, kind, settings):
     assert taken == ["graph"] * 2
 
 
+@pytest.mark.parametrize("kind, settings", [("llama", {}), ("mistral", {"sliding_window": 6})])
+def test_a_graph_reads_shared_keys_without_copying_them(taken, monkeypatch, kind, settings):
+    attention, heads = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def watched(query, key, *args, **options):
+        if key.shape[2] == 32:
+            heads.add(key.shape[1])
+        return attention(query, key, *args, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    same_answer(build(kind, hidden_size=96, num_attention_heads=6, num_key_value_heads=2, **settings))
+    assert taken == ["graph"] and heads == {2}
+
+
+def test_attention_that_is_swapped_in_later_is_left_to_transformers(taken):
+    model, functions = build("llama"), T.modeling_utils.ALL_ATTENTION_FUNCTIONS
+    plain, sdpa = same_answer(model), functions["sdpa"]
+    functions["sdpa"] = lambda module, query, *args, **options: sdpa(module, -query, *args, **options)
+    try:
+        assert not torch.equal(same_answer(model), plain)
+    finally:
+        del functions["sdpa"]
+    assert taken == ["graph"]
+
+
 def test_stops_processors_streamers_and_draws_behave_as_before(taken):
     model = build("llama")
     text = same_answer(model)

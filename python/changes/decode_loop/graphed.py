@@ -12,6 +12,7 @@ from transformers.cache_utils import Cache, StaticLayer
 from .capture import Graph
 from .giving_way import GiveWay
 from .prompt import Prompt
+from .shared_keys import without_copied_keys
 
 # Attention reads the whole cache, so that is a power of two with little to spare, and is doubled when it is full.
 LEAST_CAPACITY = 512
@@ -54,7 +55,8 @@ class TokenGraph:
             inputs = {"input_ids": self.tokens, "attention_mask": self.mask, "past_key_values": cache}
             if has_positions:
                 inputs["position_ids"] = self.position_shifts + self.index
-            logits: Tensor = model(**inputs, use_cache=True, return_dict=True).logits
+            with without_copied_keys():
+                logits: Tensor = model(**inputs, use_cache=True, return_dict=True).logits
             return logits[:, -1].float().contiguous()
 
         # A mixture of experts has a form for single tokens, which `generate` switches to as well.

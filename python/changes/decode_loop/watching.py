@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from .. import internals
 from ..sites import Detached
@@ -48,7 +49,7 @@ def helpers_of(function: Any) -> dict[str, Any]:
 
 
 def functions_run_by(model: Any, classes: Iterable[type[torch.nn.Module]]) -> list[Any]:
-    attention = transformers.AttentionInterface._global_mapping.get(model.config._attn_implementation)
+    attention = ALL_ATTENTION_FUNCTIONS.get(model.config._attn_implementation)
     pending = (
         [kind.forward for kind in classes]
         + [kind.__call__ for kind in classes if kind.__call__ is not torch.nn.Module.__call__]
