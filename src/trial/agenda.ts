@@ -58,7 +58,8 @@ export class Agenda {
     const misfits = [...this.ruledOut].flatMap(([{ kind }, isMisfit]) => (isMisfit ? [kind] : []));
     const isDue = ({ standsInFor }: Change): boolean => standsInFor?.some((kind) => misfits.includes(kind)) ?? true;
     const open = [...this.leads].filter(([change]) => isDue(change) && this.isAllowed(change));
-    return largestSet(new Map(open), this.subject);
+    const idle = open.flatMap(([change]) => change.leavesIdle?.(this.subject) ?? []);
+    return largestSet(new Map(open.filter(([{ kind }]) => !idle.includes(kind))), this.subject);
   }
 
   private keyOf(changes: readonly Change[]): string {

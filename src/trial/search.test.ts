@@ -215,6 +215,14 @@ describe('the search', () => {
       infers: true,
     });
     expect([kept.includes('decode-loop'), result.beforeUs, result.afterUs]).toEqual([true, 30e3, 5e3]);
+    expect(result.trials.map(({ measuredSavingUs }) => measuredSavingUs)).toEqual([25e3]);
+  });
+
+  it('compiles a model that only generates just where the decode loop does not fit', async () => {
+    const world = { leads: { 'decode-loop': 60, compile: 20 }, facts: { generates: true }, infers: true };
+    expect((await searched(world)).runs.join()).not.toContain('compile');
+    expect((await searched({ ...world, declines: (kind) => kind === 'decode-loop' })).kept).toContain('compile');
+    expect((await searched({ ...world, infers: false })).kept).toContain('compile');
   });
 
   it('has a narrow win come again', async () => {

@@ -28,6 +28,15 @@ function editsOf({ shown, best, bestDiagnosis, kept, trials }: Found): Optimizat
     }));
 }
 
+/** The first kept trial was compared with the first run. Where the headline starts from a faster one, so does its saving. */
+function trialsOf({ trials, settled, startingRuns: [firstKept] }: Found): Optimization['trials'] {
+  if (!settled || !firstKept) return trials;
+  const { beforeUs, afterUs } = compareTimes(settled.measured, firstKept.measured);
+  const first = trials.find(({ verdict }) => verdict === 'kept');
+  const measuredSavingUs = beforeUs > afterUs ? beforeUs - afterUs : null;
+  return trials.map((trial) => (trial === first ? { ...trial, measuredSavingUs } : trial));
+}
+
 export function summaryOf(recorded: Measured, found: Found): Omit<Optimization, 'stoppedBy' | 'file'> {
   const { kept, best, lastPair, shown, bestDiagnosis } = found;
   const [before, after] = [
@@ -56,7 +65,7 @@ export function summaryOf(recorded: Measured, found: Found): Omit<Optimization, 
     withOneOffs: hasPauses ? { beforeUs: mean(before.stepsUs), afterUs: mean(after.stepsUs) } : null,
     confirmed: lastPair !== null,
     runToRun: lastPair && Math.abs(compareTimes(recorded, lastPair[0].measured).gain),
-    trials: found.trials,
+    trials: trialsOf(found),
     kept: kept.map((change) => ({ kind: change.kind, title: change.title(recorded), byHand: change.byHand(recorded) })),
     numbers: found.numbers,
     startUs,

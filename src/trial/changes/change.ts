@@ -43,8 +43,10 @@ export interface Change {
   prepare?(workshop: Workshop): Promise<string | null>;
   /** Kinds that are never made with it. One of the two sides says so. */
   readonly excludes?: readonly string[];
-  /** Fixes that have nothing left to win once it is made, so that they are not advised as edits. */
+  /** Fixes that have nothing left to win once it is made, or would undo it, so that they are not advised as edits. */
   settles?(subject: Subject): readonly string[];
+  /** Kinds that would find nothing to change beside it, and so are tried only once it is ruled out. */
+  leavesIdle?(subject: Subject): readonly string[];
   /** It is made only with one of these. */
   needs?(subject: Subject): readonly string[] | null;
   /** It is tried only once one of these has not fitted. */

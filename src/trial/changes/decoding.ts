@@ -1,5 +1,7 @@
 import { actionLead, type Change, needsGpu, UNPRICED } from './change.ts';
 
+const AROUND_CALLS = ['compile', 'compile-blocks', 'reduce-overhead', 'cuda-graph', 'graph-step'];
+
 export const decodeLoop: Change = {
   kind: 'decode-loop',
   title: () => "generate's loop on the GPU",
@@ -14,7 +16,8 @@ export const decodeLoop: Change = {
     needsGpu(subject) ?? (subject.facts.generates ? null : "the script does not call Transformers' generate"),
   // It avoids cuDNN's planning itself, and its graphs are faster with cuDNN's kernels.
   excludes: ['no-cudnn-attention'],
-  settles: ({ trains }) => (trains ? [] : ['cuda-graph', 'fuse-elementwise', 'remove-sync']),
+  settles: ({ trains }) => (trains ? [] : ['cuda-graph', 'fuse-elementwise', 'remove-sync', 'quantize-weights']),
+  leavesIdle: ({ trains, facts }) => (trains || facts.models.length > 1 ? [] : AROUND_CALLS),
   hidesOps: true,
   isOutsideModels: true,
 };
