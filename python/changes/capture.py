@@ -17,7 +17,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from . import constants, internals, results
-from .change import Call, Change, first_line, installed, is_capturing, without_dynamo
+from .change import Call, Change, first_line, installed, is_capturing, without_collecting, without_dynamo
 from .recompute import autocast_state
 from .sites import PLAIN_TYPES, Site
 from .state import State, Trace
@@ -106,7 +106,8 @@ def capturing(graph: torch.cuda.CUDAGraph, pool: Any, stream: torch.cuda.Stream)
     torch.cuda.synchronize(stream.device)
     earlier_mode = torch.cuda.get_sync_debug_mode()
     # What the script has compiled itself would be compiled again for another `torch.tensor`.
-    with torch.cuda.stream(stream), contextlib.nullcontext() if is_compiled_by_script() else constants.without_copies():
+    constants_mode = contextlib.nullcontext() if is_compiled_by_script() else constants.without_copies()
+    with torch.cuda.stream(stream), constants_mode, without_collecting():
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             with warnings.catch_warnings(record=True):

@@ -1,6 +1,7 @@
 """CUDA graphs for the CPU: a capture notes each op, and a replay runs those ops again into the same tensors."""
 
 import contextlib
+import gc
 import traceback
 from unittest import mock
 
@@ -45,10 +46,12 @@ class FakeGraph(TorchDispatchMode):
     may_read = False
 
     def capture_begin(self, *_, **__):
+        self.collections = gc.get_stats()[0]["collections"]
         self.__enter__()
 
     def capture_end(self):
         self.__exit__(None, None, None)
+        assert gc.get_stats()[0]["collections"] == self.collections, "a collection could have freed an old graph"
         for tensor, content in reversed(self.overwritten):
             if not torch.equal(tensor, content) and not content.data.isnan().any():
                 tensor.data.copy_(content)

@@ -120,7 +120,7 @@ def test_any_model_is_replayed_through_a_growing_cache(taken, kind, settings):
 
 
 @pytest.mark.parametrize("kind, settings", [("llama", {}), ("mistral", {"sliding_window": 6})])
-def test_a_graph_reads_shared_keys_without_copying_them(taken, monkeypatch, kind, settings):
+def test_a_graph_reads_shared_keys_without_copying_them(taken, monkeypatch, capsys, kind, settings):
     attention, heads = torch.nn.functional.scaled_dot_product_attention, set()
 
     def watched(query, key, *args, **options):
@@ -130,7 +130,7 @@ def test_a_graph_reads_shared_keys_without_copying_them(taken, monkeypatch, kind
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
     same_answer(build(kind, hidden_size=96, num_attention_heads=6, num_key_value_heads=2, **settings))
-    assert taken == ["graph"] and heads == {2}
+    assert taken == ["graph"] and heads == {2} and "without a graph" not in capsys.readouterr().err
 
 
 def test_attention_that_is_swapped_in_later_is_left_to_transformers(taken):

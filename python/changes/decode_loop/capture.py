@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ..change import without_collecting
 from .branches import Branches
 from .giving_way import GiveWay
 
@@ -101,6 +102,7 @@ class Graph(Generic[Result]):
                     # Its cached copies of the weights would be freed, or go stale, under the graph.
                     stack.enter_context(torch.autocast("cuda", torch.get_autocast_dtype("cuda"), cache_enabled=False))
                     torch.clear_autocast_cache()
+                stack.enter_context(without_collecting())
                 streams = stack.enter_context(capturing(self.graph))
                 stack.enter_context(WithoutTheHost())
                 if branching:

@@ -34,6 +34,8 @@ class FixedLayer(StaticLayer):
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         assert self.keys is not None and self.values is not None
         index = self.cumulative_length.view(1)
+        # Under autocast the values come in 16 bits, and a dynamic cache widens them to the keys' type too.
+        key_states, value_states = key_states.to(self.keys.dtype), value_states.to(self.values.dtype)
         return self.keys.index_copy_(2, index, key_states), self.values.index_copy_(2, index, value_states)
 
 

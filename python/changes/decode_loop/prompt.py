@@ -94,6 +94,10 @@ class PromptGraph:
     def __init__(self, model: Any, batch: int, width: int, empty_cache: Any) -> None:
         self.inputs = torch.zeros((3, batch, width), dtype=torch.long, device=model.device)
         self.inputs[1] = 1
+        # A layer with a window copies its size to the card when it is first used, which a graph cannot do.
+        empty_cache = copy_of(empty_cache)
+        for layer in empty_cache.layers:
+            vars(layer).update({name: x.to(model.device) for name, x in vars(layer).items() if isinstance(x, Tensor)})
 
         def run() -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
             inputs = dict(zip(("input_ids", "attention_mask", "position_ids"), self.inputs))

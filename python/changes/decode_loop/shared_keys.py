@@ -17,7 +17,9 @@ def attend(
     """The heads that share keys are passed as the tokens of one head, which gives the same sums."""
     batch, heads, tokens, size = query.shape
     has_one_mask = attention_mask is not None and attention_mask.dim() == 4 and attention_mask.shape[1] == 1
-    if tokens > 1 or heads == key.shape[1] or not has_one_mask or kwargs.get("position_bias") is not None:
+    # One sequence's few shared heads would leave most SMs idle, which costs more than the copies.
+    is_worth_it = batch > 1 and tokens == 1 and heads > key.shape[1]
+    if not is_worth_it or not has_one_mask or kwargs.get("position_bias") is not None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, *args, **kwargs)
     grouped = query.reshape(batch, key.shape[1], -1, size)
     # Without a module no keys are copied, and with a mask no causal order is added.
