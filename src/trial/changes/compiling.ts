@@ -17,7 +17,7 @@ const IDLE_SHARE = 0.2;
 const PRODUCTS_SHARE = 0.5;
 /** The time to compile a whole model grows with its blocks, and one block's does not. */
 const MOST_BLOCKS_COMPILED_WHOLE = 12;
-const COMPILERS = ['compile', 'compile-blocks', 'reduce-overhead'];
+export const COMPILERS = ['compile', 'compile-blocks', 'reduce-overhead'];
 
 const dynamic = ({ facts }: Subject): string[] => (facts.shapesVary ? ['dynamic=True'] : []);
 const paddingLead = ({ facts, findings }: Evidence): Lead | null =>

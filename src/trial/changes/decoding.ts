@@ -1,6 +1,7 @@
 import { actionLead, type Change, needsGpu, UNPRICED } from './change.ts';
+import { COMPILERS } from './compiling.ts';
 
-const AROUND_CALLS = ['compile', 'compile-blocks', 'reduce-overhead', 'cuda-graph', 'graph-step'];
+const AROUND_CALLS = [...COMPILERS, 'cuda-graph', 'graph-step'];
 
 export const decodeLoop: Change = {
   kind: 'decode-loop',

@@ -1,5 +1,6 @@
 // Changes that have an op run by another kernel.
 import { actionLead, type Change, needsGpu, UNPRICED } from './change.ts';
+import { COMPILERS } from './compiling.ts';
 
 export const KERNELS_FOLDER = 'speedups_kernels';
 const LEAST_SHARE = 0.03;
@@ -51,5 +52,5 @@ export const emitKernels: Change = {
   },
   obstacle: needsGpu,
   prepare: (workshop) => workshop.emitKernels(KERNELS_FOLDER),
-  excludes: ['compile', 'compile-blocks', 'reduce-overhead'],
+  excludes: COMPILERS,
 };
