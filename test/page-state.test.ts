@@ -155,7 +155,11 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
   test("optimize's folder shows each trial, and both timelines on one scale", async () => {
     const trial = { changes: ['autocast'], reason: null, predictedEarlier: false, numbers: [] };
     const result = {
-      ...{ card: 'H100', timedSteps: 20, beforeUs: 4000, afterUs: 3000, numbers: [], startUs: 0, edits: [] },
+      ...{ card: 'H100', timedSteps: 20, beforeUs: 4000, afterUs: 3000, numbers: [], startUs: 0 },
+      edits: [
+        { title: 'Pad', savingUs: null, code: [], sources: [], catch: 'It needs a mask.' },
+        { title: 'Saved without a catch', savingUs: null, code: [], sources: [] },
+      ],
       left: { idleShare: null, floorShare: null },
       trials: [
         { ...trial, title: 'bf16', verdict: 'kept', stepUs: 3000, predictedSavingUs: 900, measuredSavingUs: 1000 },
@@ -184,6 +188,7 @@ describe.skipIf(!hasBrowser())('in Chromium', () => {
     await shows('.optimized h1', '1.33 times as fast');
     await shows(section('Trials'), /bf16\s+kept\s+3 ms\s+900 us\s+1 ms\s+<b>\s+dropped: no room/);
     await shows(section('Trials'), 'each alone: graphs (5 us)');
+    await shows('.optimized .edit', /Pad\s+Catch: It needs a mask\.\s+Saved without a catch\s*$/);
     await shows('.optimized output', /^(4\.0\d ms) in view.*\n\1 in view/);
     // All four steps after take less than one before, and idle for 1 ms of their 3.
     const slow = smallTrace(40_000).text();

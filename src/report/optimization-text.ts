@@ -139,7 +139,7 @@ export function optimizationText(result: Optimization, screen: Terminal): string
         ...code([...new Set(kept.flatMap(({ byHand }) => byHand))]),
       ]
     : [];
-  const editLines = edits.flatMap(({ title, savingUs, sources, code: lines }) => [
+  const editLines = edits.flatMap(({ title, savingUs, sources, code: lines, catch: itsCatch }) => [
     ...wrapped(
       title +
         (savingUs && savingUs > 0 ? `: predicted to save ${duration(savingUs)} a step` : '') +
@@ -148,6 +148,7 @@ export function optimizationText(result: Optimization, screen: Terminal): string
       '  ',
     ),
     ...code(lines),
+    ...(itsCatch ? wrapped(`Catch: ${itsCatch}`, screen, '    ').map(screen.style.dim) : []),
   ]);
   return [
     ...wrapped(optimizationHeadline(result), screen).map(screen.style.bold),

@@ -67,6 +67,8 @@ export interface Optimization {
     readonly title: string;
     readonly savingUs: number | null;
     readonly code: readonly string[];
+    /** What the edit costs or needs. Null in a saved result that has none. */
+    readonly catch: string | null;
     readonly sources: readonly string[];
   }[];
   readonly stoppedBy: 'budget' | 'interrupt' | null;

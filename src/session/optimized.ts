@@ -18,6 +18,7 @@ const resultSchema = z.looseObject({
   ),
   kept: z.array(z.looseObject({ byHand: z.array(z.string()) })),
   left: z.looseObject({}),
+  edits: z.array(z.looseObject({ catch: z.string().nullable().default(null) })),
 });
 
 export const isOptimizeResult = (file: SessionFile): boolean => nameOf(file) === 'speedups.json';

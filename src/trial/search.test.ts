@@ -36,7 +36,7 @@ const FACTS = {
   loadingShare: 0,
 };
 
-const WAIT = { title: 'Stop waiting', fix: 'remove-sync', action: null, code: [], sources: [] };
+const WAIT = { title: 'Stop waiting', fix: 'remove-sync', action: null, code: [], catch: 'Logs lag.', sources: [] };
 
 async function searched(world: World) {
   const findings = Object.entries(world.leads).map(([kind, ms]) => {
@@ -240,6 +240,11 @@ describe('the search', () => {
     const { result } = await searched({ leads: { 'cuda-graph': 40 }, declines: () => true });
     const text = optimizationText(result, terminal(200, false)).join('\n');
     expect(text).toMatch(/^No change was kept.*idle for 50% of the step.*CUDA graphs \(it waits\)/s);
+  });
+
+  it('says what an edit that it advises costs', async () => {
+    const { result } = await searched({ leads, waitsWithout: 'defer-copies' });
+    expect(optimizationText(result, terminal(200, false)).join('\n')).toMatch(/Stop waiting\n +Catch: Logs lag\./);
   });
 
   it("writes a class's name as text", async () => {

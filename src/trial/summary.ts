@@ -24,6 +24,7 @@ function editsOf({ shown, best, bestDiagnosis, kept, trials }: Found): Optimizat
       title: finding.title,
       savingUs: finding.perSample || shown.run !== best ? null : (shownStepSaving(finding)?.expected ?? null),
       code: finding.code,
+      catch: finding.catch,
       sources: finding.sources,
     }));
 }

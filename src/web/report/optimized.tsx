@@ -127,7 +127,7 @@ export function Optimized(): VNode {
       )}
       {edits.length > 0 && (
         <Section title="Changes that need an edit of the script">
-          {edits.map(({ title, savingUs, sources, code }) => (
+          {edits.map(({ title, savingUs, sources, code, catch: itsCatch }) => (
             <div key={title} class="edit">
               <h3>{printable(title)}</h3>
               <p class="note">
@@ -135,6 +135,7 @@ export function Optimized(): VNode {
                 {sources[0] && `At ${printable(sources[0])}.`}
               </p>
               {code.length > 0 && <Code lines={code} />}
+              {itsCatch && <p class="note">Catch: {printable(itsCatch)}</p>}
             </div>
           ))}
         </Section>
