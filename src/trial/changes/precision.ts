@@ -17,9 +17,10 @@ export const autocast: Change = {
     return lead && { ...lead, preference: 1 };
   },
   obstacle(subject) {
-    // cuDNN's recurrent layers run in fp16 under any autocast.
-    const reachesFp16 = halfOf(subject) === 'fp16' || (subject.facts.isRecurrent && subject.card);
-    return reachesFp16 && subject.trains ? 'it would train in fp16, which needs a GradScaler in the loop' : null;
+    if (!subject.trains) return null;
+    const inFp16 = 'would train in fp16, which needs a GradScaler in the loop';
+    if (halfOf(subject) === 'fp16') return `it ${inFp16}`;
+    return subject.facts.isRecurrent && subject.card ? `under any autocast, cuDNN's recurrent layers ${inFp16}` : null;
   },
   excludes: ['allow-tf32'],
   lowersPrecision: true,
