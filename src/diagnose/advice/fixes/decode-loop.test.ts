@@ -30,3 +30,8 @@ test('passes over whole texts are no decoding', async () => {
   const { findings } = await reportOf((t) => times(4, () => pass(t, 500, 'aten::silu')));
   expect(findings.map(({ fix }) => fix)).not.toContain('decode-loop');
 });
+
+test('more answers at once come from padded prompts, not from a call of the model', async () => {
+  const { code } = findingFor(await reportOf((t) => times(4, () => pass(t, 1, 'aten::silu'))), 'increase-batch');
+  expect(code.join('\n')).toMatch(/padding_side="left".*model\.generate\(/s);
+});

@@ -11,7 +11,7 @@ import { gpuUsOf, gpuUsPerStep, isInOptimizer, type OpRun } from '../../replay/w
 import { type Fix, type Found, shareOfGpu } from '../fix.ts';
 import { expertLoops } from '../patterns/expert-loops.ts';
 import { costliest, describeProduct, productsIn, workOfProducts } from '../patterns/products.ts';
-import { isTraining } from '../patterns/step-style.ts';
+import { decodesWithGrowingCache, isTraining } from '../patterns/step-style.ts';
 
 const FEW_ROWS = 16;
 const GOAL_ROWS = 32;
@@ -86,9 +86,16 @@ export const increaseBatch: Fix<Facts> = {
           catch: RETUNE,
         },
       };
+    const generates = context.trace.setup.transformersModel !== false && decodesWithGrowingCache(context);
     return {
       pytorch: {
-        code: [`outputs = model(torch.cat(requests)).split([len(each) for each in requests])  # ${rows} rows a step`],
+        code: generates
+          ? [
+              'tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token',
+              'batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt").to(model.device)',
+              `outputs = model.generate(**batch, **options)  # ${scale} times as many prompts a call`,
+            ]
+          : [`outputs = model(torch.cat(requests)).split([len(each) for each in requests])  # ${rows} rows a step`],
         catch: `It needs that many requests at once, padded to one length and masked. Each waits a little longer, and activations and the KV cache grow with the batch.`,
       },
     };
