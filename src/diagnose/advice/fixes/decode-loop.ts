@@ -24,7 +24,7 @@ import {
 } from '../../replay/workload.ts';
 import { lastIndexAtOrBefore } from '../../steps/launch-time.ts';
 import { type Fix, type FixContext, type Found, isAmd } from '../fix.ts';
-import { decodesWithGrowingCache, isEager } from '../patterns/step-style.ts';
+import { isEager, mayBeGenerate } from '../patterns/step-style.ts';
 
 /** The ops from one choice of tokens to the next. */
 interface Pass extends Span, Weighted {
@@ -116,8 +116,7 @@ function floorText(passes: readonly Pass[], { gpu }: FixContext): string {
 export const decodeLoop: Fix<Facts> = {
   id: 'decode-loop',
   detect(context) {
-    const mayBeGenerate = context.trace.setup.transformersModel !== false && isEager(context);
-    if (!mayBeGenerate || !decodesWithGrowingCache(context)) return null;
+    if (!isEager(context) || !mayBeGenerate(context)) return null;
     const { passes, prompts } = sortedPasses(context);
     if (passes.length === 0) return null;
     const isOneKernel = passes.every((pass) => fitsKernel(pass, context));

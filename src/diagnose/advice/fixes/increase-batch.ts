@@ -11,7 +11,7 @@ import { gpuUsOf, gpuUsPerStep, isInOptimizer, type OpRun } from '../../replay/w
 import { type Fix, type Found, shareOfGpu } from '../fix.ts';
 import { expertLoops } from '../patterns/expert-loops.ts';
 import { costliest, describeProduct, productsIn, workOfProducts } from '../patterns/products.ts';
-import { decodesWithGrowingCache, isTraining } from '../patterns/step-style.ts';
+import { isTraining, mayBeGenerate } from '../patterns/step-style.ts';
 
 const FEW_ROWS = 16;
 const GOAL_ROWS = 32;
@@ -86,10 +86,9 @@ export const increaseBatch: Fix<Facts> = {
           catch: RETUNE,
         },
       };
-    const generates = context.trace.setup.transformersModel !== false && decodesWithGrowingCache(context);
     return {
       pytorch: {
-        code: generates
+        code: mayBeGenerate(context)
           ? [
               'tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token',
               'batch = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt").to(model.device)',

@@ -29,6 +29,10 @@ export function decodesWithGrowingCache(workload: Workload): boolean {
   );
 }
 
+/** Whether it decodes as Transformers' generate does, and nothing shows that the model is another library's. */
+export const mayBeGenerate = (workload: Workload): boolean =>
+  workload.trace.setup.transformersModel !== false && decodesWithGrowingCache(workload);
+
 export function optimizerOf({ trace }: Workload): string | null {
   const [row] = trace.hostRowsTagged('optimizerStep');
   return row === undefined ? null : optimizerClassOf(trace.hostName(row));
