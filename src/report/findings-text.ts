@@ -82,6 +82,9 @@ export function findingHeading(finding: Finding, index: number, { steps }: Repor
     : [style.bold(title), `   ${style.green(saving)}`];
 }
 
+export const catchLines = (text: string, screen: Terminal, indent: string): string[] =>
+  wrapped(`Catch: ${text}`, screen, indent).map(screen.style.dim);
+
 export function findingLines(finding: Finding, index: number, report: Report, screen: Terminal): string[] {
   const { style } = screen;
   const indent = '   ';
@@ -90,7 +93,7 @@ export function findingLines(finding: Finding, index: number, report: Report, sc
     ...wrapped([finding.evidence, ...qualifications(finding, report)].join(' '), screen, indent),
     ...(finding.sources.length > 0 ? wrapped(finding.sources.slice(0, 3).join('; '), screen, `${indent}At: `) : []),
     ...finding.code.map((line) => `${indent}  ${style.cyan(printable(line))}`),
-    ...wrapped(`Catch: ${finding.catch}`, screen, indent).map(style.dim),
+    ...catchLines(finding.catch, screen, indent),
   ];
 }
 

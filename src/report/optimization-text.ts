@@ -1,5 +1,6 @@
 import { byteSize, counted, digits, duration, listed, percent, printable } from '../core/format.ts';
 import { type NumberCheck, type Optimization, type Trial, WAS_STOPPED } from '../result/optimization.ts';
+import { catchLines } from './findings-text.ts';
 import { type Fact, facts, ifKnown, section, type Terminal, wrapped } from './terminal.ts';
 
 const MOST_IDLE_SHARE = 0.1;
@@ -148,7 +149,7 @@ export function optimizationText(result: Optimization, screen: Terminal): string
       '  ',
     ),
     ...code(lines),
-    ...(itsCatch ? wrapped(`Catch: ${itsCatch}`, screen, '    ').map(screen.style.dim) : []),
+    ...(itsCatch ? catchLines(itsCatch, screen, '    ') : []),
   ]);
   return [
     ...wrapped(optimizationHeadline(result), screen).map(screen.style.bold),

@@ -3,7 +3,14 @@ import { counted, listed, printable } from '../core/format.ts';
 import { sumBy } from '../core/numbers.ts';
 import type { Warning } from '../core/warnings.ts';
 import type { Finding, Report } from '../result/report.ts';
-import { combinedText, findingHeading, heldBackSentences, nothingToChange, qualifications } from './findings-text.ts';
+import {
+  catchLines,
+  combinedText,
+  findingHeading,
+  heldBackSentences,
+  nothingToChange,
+  qualifications,
+} from './findings-text.ts';
 import { graphsLines, graphsToShow } from './graphs-text.ts';
 import { jobSentences } from './job-text.ts';
 import { kernelFacts, kernelTable } from './kernels-text.ts';
@@ -66,9 +73,7 @@ function changeLines(finding: Finding, index: number, report: Report, portions: 
       INDENT,
     ).filter((line) => line.trim()),
     ...(showsCode ? code.map((line) => `${INDENT}  ${style.cyan(printable(line))}`) : []),
-    ...(showsCode && code.some((line) => /#.*\bcatch\b/.test(line))
-      ? wrapped(`Catch: ${finding.catch}`, screen, INDENT).map(style.dim)
-      : []),
+    ...(showsCode && code.some((line) => /#.*\bcatch\b/.test(line)) ? catchLines(finding.catch, screen, INDENT) : []),
     ...(!showsCode && code.length > 0
       ? [style.dim(`${INDENT}--finding ${index + 1} has its ${counted(code.length, 'line')}.`)]
       : []),
